@@ -1,0 +1,1 @@
+"""What every method stands on: devices, models, seeds, output, recipes, progress and errors."""

@@ -1,0 +1,81 @@
+"""The one place that asks what device this is."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from genkit.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+    @property
+    def torch_name(self) -> str:
+        return {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}[self]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: Precision
+
+    @property
+    def dtype(self) -> torch.dtype:
+        import torch
+
+        dtype: torch.dtype = getattr(torch, self.precision.torch_name)
+        return dtype
+
+    def without_overflow(self) -> Hardware:
+        """For networks, such as SDXL's VAE, whose activations pass fp16's range."""
+        return Hardware(self.device, Precision.FP32) if self.precision is Precision.FP16 else self
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        import torch
+
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+
+def choose(device: str | None = None, precision: Precision | None = None) -> Hardware:
+    """CUDA, then MPS, then the CPU, at the fastest precision that is safe there."""
+    import torch
+
+    present = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    name = device or next(kind for kind, count in present.items() if count)
+    parts = re.fullmatch(r"(cuda|mps|cpu)(?::(0|[1-9]\d{0,2}))?", name)
+    if not parts:
+        raise InputError(f"--device must be cpu, mps, cuda or cuda:N, not '{name}'.")
+    if int(parts[2] or 0) >= present[parts[1]]:
+        raise InputError(f"This machine has no {name} device. Leave out --device to use its best.")
+    chosen = torch.device(name)
+    return Hardware(chosen, precision or _fastest_safe_precision(chosen))
+
+
+def _fastest_safe_precision(device: torch.device) -> Precision:
+    import torch
+
+    if device.type == "cuda":
+        # bf16 is as fast as fp16 from Ampere on, and cannot overflow.
+        native_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
+        return Precision.BF16 if native_bf16 else Precision.FP16
+    if device.type == "mps":
+        return Precision.FP16
+    features = torch.cpu.get_capabilities()
+    native_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return Precision.BF16 if native_bf16 else Precision.FP32
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for this on CUDA only; the other allocators say it in words."""
+    said = re.search(r"out of memory|can't allocate memory", str(error))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))

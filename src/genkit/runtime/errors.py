@@ -1,0 +1,28 @@
+"""The two ways a job goes wrong. A message names the cause and the next step."""
+
+import math
+
+
+class GenkitError(Exception):
+    """The job was sound but failed."""
+
+    exit_code = 1
+
+
+class InputError(GenkitError):
+    """The job cannot be done as it was asked."""
+
+    exit_code = 2
+
+
+def require_range(option: str, value: float | None, low: float, high: float) -> None:
+    if value is not None and not (math.isfinite(value) and low <= value <= high):
+        raise InputError(f"{option} must be between {low:g} and {high:g}, not {value:g}.")
+
+
+def require_text(option: str, text: str) -> None:
+    """Refuse the stand-ins that Python puts in an argument for bytes that were not text."""
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise InputError(
+            f"{option} is not valid UTF-8. Check the encoding of your shell or script."
+        )

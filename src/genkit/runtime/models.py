@@ -1,0 +1,98 @@
+"""Finding a model by name: built in, on disk, or on the Hugging Face hub."""
+
+import glob
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+from genkit.runtime import progress
+from genkit.runtime.errors import GenkitError, InputError
+
+BUILT_IN = Path(__file__).parents[1] / "mini" / "weights"
+WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
+_HUB_TIMEOUT = 10  # seconds
+
+FileChooser = Callable[[list[str]], list[str]]
+
+
+def built_in_names() -> list[str]:
+    return sorted(folder.name for folder in BUILT_IN.glob("*") if folder.is_dir())
+
+
+def locate(name: str, needed: FileChooser) -> Path:
+    """The file or folder that `name` stands for. Of a hub folder, only `needed` is fetched.
+
+    A hub id is `owner/repo`, and may go on to a folder or a file inside it.
+    """
+    if name in built_in_names():
+        return BUILT_IN / name
+    path = Path(name).expanduser()
+    if name and path.exists():
+        return path
+    if not _is_hub_id(name):
+        raise InputError(
+            f"There is no model at '{name}'. Give a file, a folder, a hub id such as owner/name, "
+            "or a built-in model: mini, mini-night."
+        )
+    owner, repository, *inside = name.split("/")
+    return _fetch(f"{owner}/{repository}", PurePosixPath(*inside), needed)
+
+
+def public_name(name: str) -> str:
+    """The name for a recipe: a hub id or built-in name whole, a path without its folders."""
+    if name in built_in_names() or not Path(name).expanduser().exists():
+        return name
+    return Path(os.path.abspath(Path(name).expanduser())).name  # noqa: PTH100 (keeps link names)
+
+
+def _is_hub_id(name: str) -> bool:
+    parts = name.split("/")
+    return (
+        len(parts) >= 2
+        and all(re.fullmatch(r"\w[\w.-]*", part, re.ASCII) for part in parts[:2])
+        and ".." not in parts
+        and not parts[1].endswith(WEIGHT_SUFFIXES)
+        and not Path(parts[0]).is_dir()  # a mistyped path is not sent to the hub
+    )
+
+
+def _fetch(repository: str, inside: PurePosixPath, needed: FileChooser) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import RepositoryNotFoundError
+
+    try:
+        listing = hub.model_info(repository, timeout=_HUB_TIMEOUT).siblings or []
+        files = [PurePosixPath(file.rfilename) for file in listing]
+        if inside in files:
+            wanted = [inside]
+        else:
+            below = [str(file.relative_to(inside)) for file in files if file.is_relative_to(inside)]
+            wanted = [inside / file for file in needed(below)]
+        if not wanted:
+            loose = [str(file) for file in files if file.suffix in WEIGHT_SUFFIXES]
+            hint = f" Name one of its files: {repository}/{progress.some(loose)}." if loose else ""
+            raise InputError(f"{PurePosixPath(repository, inside)} is not a model folder.{hint}")
+        patterns = [glob.escape(str(file)) for file in wanted]
+        return Path(hub.snapshot_download(repository, allow_patterns=patterns), inside)
+    except InputError:
+        raise
+    except Exception as error:  # the hub's client has no one base class for its failures
+        cached = _cached(repository)
+        if cached and (cached / inside).exists():
+            return cached / inside
+        kind = InputError if isinstance(error, RepositoryNotFoundError) else GenkitError
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise kind(
+            f"Cannot fetch {repository}, and it is not cached ({reason}). Check the name, your "
+            "connection and `hf auth login`, or work offline with --model mini."
+        ) from error
+
+
+def _cached(repository: str) -> Path | None:
+    import huggingface_hub as hub
+
+    try:
+        return Path(hub.snapshot_download(repository, local_files_only=True, ignore_patterns="*"))
+    except (OSError, ValueError):
+        return None

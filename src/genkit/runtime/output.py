@@ -1,0 +1,169 @@
+"""Output that loses nothing: checked first, written beside its target, then renamed."""
+
+import itertools
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from genkit.runtime.errors import GenkitError, InputError
+
+_LONGEST_STEM = 80  # bytes; file systems allow 255 for the whole name
+_MODEL_MARKERS = ("model_index.json", "config.json")
+
+
+def slug(text: str) -> str:
+    """Text as part of a file name."""
+    words = "-".join(re.findall(r"\w+(?:\.\d+)?", text.lower()))
+    return words.encode()[:_LONGEST_STEM].decode(errors="ignore").strip("-") or "untitled"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A place that was found fit to write."""
+
+    path: Path
+    replace: bool = False
+    renumber: bool = False
+    is_folder: bool = False
+
+    def require_space(self, size: int) -> None:
+        free = shutil.disk_usage(_nearest_existing(self.path.resolve().parent)).free
+        if free < size:
+            raise GenkitError(
+                f"{self.path} needs {size / 1e6:,.0f} MB and its disk has {free / 1e6:,.0f} MB "
+                "free. Make room, or choose another disk with -o."
+            )
+
+    def write(self, fill: Callable[[Path], object]) -> Path:
+        """Have `fill` make the file or folder out of sight, then move it into place."""
+        final = self.path.resolve() if self.replace else self.path
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", ".genkit-", final.parent) as scratch:
+            made = Path(scratch) / "new"
+            fill(made)
+            if self.replace and final.exists():
+                _swap(made, final)
+                return self.path
+            final = self._reserve()
+            if self.is_folder:
+                final.rmdir()
+            made.replace(final)
+            return final
+
+    def _reserve(self) -> Path:
+        """Take the name atomically: another run may have taken it since it was checked."""
+        suffix = "" if self.is_folder else self.path.suffix
+        stem = self.path.name.removesuffix(suffix)
+        for number in itertools.count(1):
+            path = self.path if number == 1 else self.path.with_name(f"{stem}-{number}{suffix}")
+            try:
+                path.mkdir() if self.is_folder else path.touch(exist_ok=False)
+            except FileExistsError:
+                if self.renumber:
+                    continue
+                raise GenkitError(
+                    f"{path} appeared during the run; it was left as it is."
+                ) from None
+            return path
+        raise AssertionError("unreachable")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where the user asked for output: `-o` and `--force`."""
+
+    output: str | None = None
+    force: bool = False
+
+    @property
+    def names_a_folder(self) -> bool:
+        return self.output is None or self.output.endswith(("/", os.sep)) or self._path.is_dir()
+
+    @property
+    def _path(self) -> Path:
+        return Path(self.output or ".").expanduser()
+
+    def file(self, name: str, inputs: Iterable[Path] = (), variant: str | None = None) -> Target:
+        """A file, called `name` unless `-o` names it. `variant` tells one of several apart."""
+        if self.names_a_folder:
+            return _writable(Target(self._path / name, renumber=True))
+        path, suffix = self._path, Path(name).suffix
+        if not path.suffix:
+            path = path.with_name(path.name + suffix)
+        if path.suffix.lower() != suffix:
+            raise InputError(
+                f"{self.output} must end in {suffix}, the format that carries the recipe, "
+                "or in / for a folder."
+            )
+        if variant:
+            path = path.with_stem(f"{path.stem}-{variant}")
+        return self._named(path, inputs, is_folder=False)
+
+    def model_folder(self, name: str, inputs: Iterable[Path] = ()) -> Target:
+        """A model's folder: `-o` is the folder itself."""
+        if self.output is None:
+            return _writable(Target(Path(name), renumber=True, is_folder=True))
+        return self._named(self._path, inputs, is_folder=True)
+
+    def _named(self, path: Path, inputs: Iterable[Path], is_folder: bool) -> Target:
+        _refuse_inputs(path, inputs)
+        if not os.path.lexists(path):
+            return _writable(Target(path, is_folder=is_folder))
+        if not (path.is_dir() if is_folder else path.is_file()):
+            kind = "folder" if is_folder else "regular file"
+            raise InputError(f"{path} exists and is not a {kind}. Choose another name with -o.")
+        if path.resolve() in (Path.cwd(), *Path.cwd().parents):
+            raise InputError(f"{path} holds the working folder. Give -o a new folder's name.")
+        if not (is_folder and not any(path.iterdir())):
+            if is_folder and not any((path / marker).is_file() for marker in _MODEL_MARKERS):
+                raise InputError(f"{path} holds files that are not a model. Give -o a new name.")
+            if not self.force:
+                raise InputError(f"{path} exists. Choose another name with -o, or add --force.")
+        return _writable(Target(path, replace=True, is_folder=is_folder))
+
+
+def _refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
+    real = path.resolve()
+    for source in inputs:
+        # A link inside the folder counts as well as the file that it leads to.
+        places = (source.resolve(), source.parent.resolve() / source.name)
+        same = path.exists() and source.exists() and path.samefile(source)
+        if same or any(place.is_relative_to(real) for place in places):
+            raise InputError(f"{path} is or holds the input {source}. Choose another name with -o.")
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(place for place in (folder, *folder.parents) if place.exists())
+
+
+def _writable(target: Target) -> Target:
+    folder = _nearest_existing(target.path.resolve().parent)
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. Choose another place with -o."
+        ) from error
+    return target
+
+
+def _swap(new: Path, old: Path) -> None:
+    # The old output is about to go, so the new one must survive a power cut.
+    for path in (new, *new.rglob("*")):
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+    if not new.is_dir():
+        new.replace(old)
+        return
+    aside = new.with_name("replaced")
+    try:
+        old.rename(aside)
+        new.rename(old)
+    finally:
+        if not old.exists():
+            aside.rename(old)

@@ -1,0 +1,65 @@
+"""Pictures as people have them, read as 8-bit sRGB."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from genkit.runtime.errors import InputError
+
+MOST_PIXELS = 120_000_000
+FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "ICO", "PPM")
+
+
+def open_picture(path: Path) -> Image.Image:
+    """The file's header, checked against the limit; no pixel is decoded yet."""
+    too_large = InputError(f"{path} is over the limit of {MOST_PIXELS // 10**6} megapixels.")
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            picture = Image.open(path, formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise InputError(f"{path} is not a picture in {', '.join(FORMATS)} format.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    if picture.width * picture.height > MOST_PIXELS:
+        picture.close()
+        raise too_large
+    return picture
+
+
+def read_picture(path: Path) -> Image.Image:
+    """Upright, in sRGB, with white behind any transparency."""
+    with open_picture(path) as stored:
+        try:
+            return flatten(ImageOps.exif_transpose(stored))
+        except (OSError, SyntaxError) as error:
+            raise InputError(f"{path} is damaged ({error}). Save or download it again.") from error
+
+
+def flatten(picture: Image.Image) -> Image.Image:
+    profile = picture.info.get("icc_profile")
+    if picture.mode.startswith("I") or picture.mode == "F":
+        # Pillow would clip deep grey to white.
+        levels = np.asarray(picture) * (255.0 if picture.mode == "F" else 1 / 257)
+        picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    if profile and picture.mode in ("RGB", "RGBA", "CMYK"):
+        picture = _in_srgb(picture, profile)
+    page = Image.new("RGBA", picture.size, "white")
+    return Image.alpha_composite(page, picture.convert("RGBA")).convert("RGB")
+
+
+def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:
+    try:
+        converted = ImageCms.profileToProfile(
+            picture,
+            io.BytesIO(profile),
+            ImageCms.createProfile("sRGB"),
+            outputMode="RGBA" if picture.mode == "RGBA" else "RGB",
+        )
+    except ImageCms.PyCMSError:
+        return picture  # viewers, too, ignore a profile that does not fit its picture
+    return converted or picture

@@ -1,0 +1,95 @@
+"""How a picture was made, kept inside its PNG: versioned JSON, and AUTOMATIC1111's text."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from genkit import __version__
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import open_picture
+
+FORMAT_VERSION = 1
+CHUNK = "genkit"
+
+Recipe = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image
+    recipe: Recipe
+
+    def save(self, path: Path) -> None:
+        """As PNG, which is lossless: the saved pixels are the ones that were checked."""
+        chunks = PngInfo()
+        chunks.add_text("parameters", _parameters(self.recipe, self.image.size))
+        chunks.add_text(CHUNK, json.dumps(self.recipe))
+        self.image.save(path, "PNG", pnginfo=chunks, compress_level=3)
+
+
+def new_recipe(command: str, **settings: Any) -> Recipe:
+    return {"version": FORMAT_VERSION, "genkit": __version__, "command": command, **settings}
+
+
+def describe_input(path: Path) -> dict[str, str]:
+    """A file as a recipe may name it: no folders, and enough to tell whether it has changed."""
+    with path.open("rb") as file:
+        return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+
+
+def parse_recipe(text: str, source: object) -> Recipe:
+    try:
+        recipe = json.loads(text)
+        newer = recipe["version"] > FORMAT_VERSION
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(f"The recipe in {source} is damaged.") from None
+    if newer:
+        raise InputError(f"The recipe in {source} is from a newer genkit. Upgrade to read it.")
+    return dict(recipe)
+
+
+def describe_picture(path: Path) -> dict[str, Any]:
+    with open_picture(path) as picture:
+        texts = getattr(picture, "text", {})
+        return {
+            "name": path.name,
+            "kind": "picture",
+            "format": picture.format,
+            "size": picture.size,
+            "recipe": parse_recipe(texts[CHUNK], path) if CHUNK in texts else None,
+            "parameters": None if CHUNK in texts else texts.get("parameters"),
+        }
+
+
+_SAMPLER_NAMES = {"ddim": "DDIM", "unipc": "UniPC", "dpm++": "DPM++ 2M", "euler": "Euler"}
+
+
+def _parameters(recipe: Mapping[str, Any], size: tuple[int, int]) -> str:
+    sampling = recipe.get("sampling", {})
+    pairs = {
+        "Steps": sampling.get("steps", 0),
+        "Sampler": _SAMPLER_NAMES.get(sampling.get("sampler", "")),
+        "CFG scale": sampling.get("guidance"),
+        "Seed": recipe.get("seed"),
+        "Size": "{}x{}".format(*size),
+        "Model": recipe.get("model", {}).get("name"),
+        "Method": recipe["command"],
+        "Version": f"genkit {recipe['genkit']}",
+    }
+    # On one line each, no prompt can pose as the lines that follow it.
+    lines = [" ".join(recipe.get("prompt", "").split())]
+    if negative := " ".join(sampling.get("negative", "").split()):
+        lines.append(f"Negative prompt: {negative}")
+    lines.append(", ".join(f"{k}: {_quoted(v)}" for k, v in pairs.items() if v is not None))
+    return "\n".join(lines)
+
+
+def _quoted(value: object) -> str:
+    text = str(value)
+    return json.dumps(text, ensure_ascii=False) if set(text) & set(',:"\n') else text

@@ -1,0 +1,40 @@
+"""Pictures side by side, with labels."""
+
+import textwrap
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+
+_SMALLEST_TILE = 160  # smaller pictures are enlarged by a whole factor, pixel for pixel
+_LABEL_LETTERS = 14  # on one line beside a row
+
+
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(max(size, 11))
+
+
+def labelled_grid(
+    rows: Sequence[Sequence[Image.Image]], column_labels: Sequence[str], row_labels: Sequence[str]
+) -> Image.Image:
+    scale = -(-_SMALLEST_TILE // max(rows[0][0].size))
+    width, height = (side * scale for side in rows[0][0].size)
+    letter = max(15, width // 20)
+    gap = letter // 3
+    wrapped = [textwrap.fill(label, _LABEL_LETTERS) for label in row_labels]
+    lettering = font(letter)
+    widest = max((lettering.getlength(s) for text in wrapped for s in text.split("\n")), default=0)
+    left = round(widest) + 2 * letter if widest else gap
+    top = 2 * letter if any(column_labels) else gap
+    extent = (left + len(rows[0]) * (width + gap), top + len(rows) * (height + gap))
+    sheet = Image.new("RGB", extent, "white")
+    draw = ImageDraw.Draw(sheet)
+    for column, label in enumerate(column_labels):
+        centre = left + column * (width + gap) + width / 2
+        draw.text((centre, top / 2), label, "black", lettering, anchor="mm")
+    for index, (row, label) in enumerate(zip(rows, wrapped, strict=True)):
+        y = top + index * (height + gap)
+        draw.text((left / 2, y + height / 2), label, "black", lettering, "mm", align="center")
+        for column, picture in enumerate(row):
+            tile = picture.resize((width, height), Image.Resampling.NEAREST)
+            sheet.paste(tile, (left + column * (width + gap), y))
+    return sheet
