@@ -1,0 +1,1 @@
+"""Checkpoint files in every layout, opened from their headers and streamed tensor by tensor."""

@@ -1,0 +1,79 @@
+"""A model as genkit holds it, whatever its layout on disk."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from genkit.checkpoint.weight import Weight
+from genkit.runtime.errors import InputError
+
+SideFile = Callable[[], bytes]
+
+UNET, VAE = "unet", "vae"
+TEXT_ENCODERS = ("text_encoder", "text_encoder_2")
+ROOT = "model"  # weights at the top of a folder, or in a file that is not Stable Diffusion
+EXTRA = "extra"  # a single file's tensors that no diffusers component has
+SCHEDULER_CONFIG = "scheduler/scheduler_config.json"
+
+
+class Layout(StrEnum):
+    FILE = "file"
+    FOLDER = "folder"
+
+
+class Prediction(StrEnum):
+    EPSILON = "epsilon"
+    V = "v_prediction"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Weights are named `component/key`, with diffusers' keys: `unet/conv_in.weight`."""
+
+    name: str
+    layout: Layout
+    weights: Mapping[str, Weight]
+    # Configs and tokenizers by their path in a folder. Most single files have none.
+    files: Mapping[str, SideFile] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    prediction: Prediction | None = None  # None if the model does not say
+    zero_snr: bool = False
+    sources: tuple[Path, ...] = ()
+    # The key that each weight had in its single file, so that a merge keeps them all.
+    file_keys: Mapping[str, str] = field(default_factory=dict)
+
+    def component(self, component: str) -> dict[str, Weight]:
+        prefix = component + "/"
+        return {n.removeprefix(prefix): w for n, w in self.weights.items() if n.startswith(prefix)}
+
+    @property
+    def components(self) -> list[str]:
+        return sorted({component_of(name) for name in self.weights})
+
+    @property
+    def is_diffusion(self) -> bool:
+        return UNET in self.components
+
+    def config(self, path: str) -> dict[str, Any]:
+        """A JSON side file; empty if the model has none."""
+        if path not in self.files:
+            return {}
+        try:
+            return dict(json.loads(self.files[path]()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} in {self.name} is damaged ({error}).") from error
+
+
+def component_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def key_of(name: str) -> str:
+    return name.partition("/")[2]
+
+
+def json_file(content: Mapping[str, Any]) -> SideFile:
+    return lambda: (json.dumps(content, indent=2) + "\n").encode()

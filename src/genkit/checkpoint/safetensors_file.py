@@ -1,0 +1,112 @@
+"""The safetensors format, streamed. The library maps whole files, which counts against memory."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from genkit.checkpoint.weight import CHUNK, DTYPES, Weight, all_finite, torch_dtype
+from genkit.runtime.errors import InputError
+from genkit.runtime.progress import Advance
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+LARGEST_HEADER = 100_000_000  # the format's own limit
+_LENGTH_BYTES = 8
+
+
+def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
+    """The file's weights and metadata, from its header alone."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        if size < _LENGTH_BYTES or length > LARGEST_HEADER:
+            raise InputError(f"{path} is not a safetensors file. Download it again.")
+        start = _LENGTH_BYTES + length
+        _require_whole(path, size, start)
+        text = file.read(length)
+    try:
+        entries = json.loads(text)
+        metadata = {key: str(v) for key, v in (entries.pop("__metadata__", None) or {}).items()}
+        weights = {key: _weight(path, start, key, entry) for key, entry in entries.items()}
+        end = _end_of_data(entries, weights)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} has a damaged header ({error}). Download it again.") from error
+    _require_whole(path, size, start + end)
+    return weights, metadata
+
+
+def _require_whole(path: Path, size: int, needed: int) -> None:
+    if size < needed:
+        raise InputError(
+            f"{path} is truncated: it has {size:,} bytes and needs {needed:,}. Download it again."
+        )
+
+
+def _weight(path: Path, start: int, key: str, entry: dict[str, Any]) -> Weight:
+    dtype, shape, (begin, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
+    if not all(type(number) is int and number >= 0 for number in (*shape, begin, end)):
+        raise ValueError(f"the shape or place of {key} is not made of whole numbers")
+    if dtype not in DTYPES:
+        raise InputError(f"{key} in {path} has the quantised or unknown dtype {dtype}.")
+    chunks = partial(_chunks, path, start + begin, dtype, math.prod(shape))
+    return Weight(dtype, shape, chunks, f"{key} in {path}")
+
+
+def _end_of_data(entries: dict[str, Any], weights: dict[str, Weight]) -> int:
+    position = 0
+    for key in sorted(entries, key=lambda key: entries[key]["data_offsets"]):
+        if entries[key]["data_offsets"] != [position, position + weights[key].size]:
+            raise ValueError(f"the place of {key} does not fit its shape and its neighbours")
+        position += weights[key].size
+    return position
+
+
+def _chunks(path: Path, offset: int, dtype: str, count: int) -> Iterator[Tensor]:
+    import torch
+
+    width = DTYPES[dtype][1]
+    with path.open("rb") as file:
+        file.seek(offset)
+        for done in range(0, count, CHUNK):
+            raw = torch.empty(min(CHUNK, count - done) * width, dtype=torch.uint8)
+            if file.readinto(raw.numpy().data) != len(raw):
+                raise InputError(f"{path} shrank while it was being read.")
+            yield raw.view(torch_dtype(dtype))
+
+
+def write(
+    path: Path, weights: Mapping[str, Weight], metadata: Mapping[str, str], advance: Advance
+) -> None:
+    """Write one chunk at a time, refusing values that are not finite as they will be stored."""
+    # Wider dtypes first, as the library does: every tensor is then aligned.
+    ordered = sorted(weights.items(), key=lambda item: (-DTYPES[item[1].dtype][1], item[0]))
+    header: dict[str, Any] = {"__metadata__": {**metadata, "format": "pt"}}
+    position = 0
+    for key, weight in ordered:
+        place = [position, position := position + weight.size]
+        header[key] = {"dtype": weight.dtype, "shape": weight.shape, "data_offsets": place}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+        for _, weight in ordered:
+            for chunk in weight.chunks() if weight.count else ():
+                file.write(_stored(weight, chunk).numpy().data)
+            advance(weight.size)
+
+
+def _stored(weight: Weight, chunk: Tensor) -> Tensor:
+    import torch
+
+    stored = chunk.to(torch_dtype(weight.dtype)).contiguous()
+    if weight.is_float and not all_finite(stored.float()):
+        for _ in weight.floats():  # names the input, if that is the cause
+            pass
+        raise InputError(f"{weight.origin} overflows {weight.dtype}. Use --dtype fp32 or bf16.")
+    return stored.view(torch.uint8)
