@@ -1,0 +1,1 @@
+"""A loaded Stable Diffusion model, its prompts, and the one denoising loop."""

@@ -1,0 +1,197 @@
+"""A Stable Diffusion model, loaded and ready to run."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import AutoencoderKL, UNet2DConditionModel
+from PIL import Image
+from torch import Tensor
+from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
+
+from genkit.checkpoint.model import SCHEDULER_CONFIG, UNET, VAE, Checkpoint
+from genkit.diffusion.card import Card, read_card
+from genkit.diffusion.networks import load_network, load_processor, refill
+from genkit.diffusion.opening import SAFETY_CHECKER, open_model
+from genkit.diffusion.prompt import parse_prompt
+from genkit.diffusion.safety import SafetyChecker
+from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
+from genkit.diffusion.text import Conditioning, TextEncoder
+from genkit.runtime import device, models, progress
+from genkit.runtime.errors import GenkitError, InputError
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`Sampling` with nothing left open."""
+
+    negative: str
+    steps: int
+    guidance: float
+    size: Size
+    sampler: Sampler
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    choice: ModelChoice
+    hardware: device.Hardware
+    card: Card
+    scheduler_config: dict[str, Any]
+    text: TextEncoder
+    unet: Any
+    vae: Any
+    safety_checker: SafetyChecker | None
+
+    @classmethod
+    def load(cls, choice: ModelChoice, checkpoint: Checkpoint | None = None) -> "Model":
+        """Load the chosen model, or a `checkpoint` that was opened for that choice."""
+        hardware = device.choose(choice.device, choice.dtype)
+        checkpoint = checkpoint or open_model(choice)
+        checks = choice.safety_checker and SAFETY_CHECKER in checkpoint.components
+        return cls(
+            name=checkpoint.name,
+            choice=choice,
+            hardware=hardware,
+            card=read_card(checkpoint),
+            scheduler_config=checkpoint.config(SCHEDULER_CONFIG),
+            text=load_text_encoder(checkpoint, hardware),
+            unet=load_network(UNet2DConditionModel, checkpoint, UNET, hardware),
+            vae=load_vae(checkpoint, hardware, choice.low_memory),
+            safety_checker=SafetyChecker(checkpoint, hardware) if checks else None,
+        )
+
+    def reloaded(self, checkpoint: Checkpoint, parts: Collection[str]) -> "Model":
+        """This model with the named parts (unet, clip, vae) of one that has its architecture."""
+        if "unet" in parts:  # in place: there may be no room for two
+            refill(self.unet, checkpoint, UNET)
+        if "vae" in parts:
+            refill(self.vae, checkpoint, VAE)
+        text = load_text_encoder(checkpoint, self.hardware) if "clip" in parts else self.text
+        return replace(self, text=text)
+
+    @property
+    def cell(self) -> int:
+        """The side of one latent, in pixels."""
+        return int(2 ** (len(self.vae.config.block_out_channels) - 1))
+
+    @property
+    def native_side(self) -> int:
+        return int(self.unet.config.sample_size) * self.cell
+
+    def plan(self, sampling: Sampling, steps: int = 25, sampler: Sampler = Sampler.DPMPP) -> Plan:
+        """The user's settings, then the model's own, then the method's `steps` and `sampler`."""
+        size = sampling.size or Size(self.native_side, self.native_side)
+        if any(side % self.cell for side in size):
+            fitting = "x".join(str(round(side / self.cell) * self.cell) for side in size)
+            raise InputError(f"--size must be a multiple of {self.cell}, such as {fitting}.")
+        return Plan(
+            negative=sampling.negative,
+            steps=sampling.steps or self.card.steps or steps,
+            guidance=sampling.guidance or self.card.guidance or 7.5,
+            size=size,
+            sampler=sampling.sampler or sampler,
+        )
+
+    def embed(self, prompt: str, negative: str) -> Conditioning:
+        parsed = parse_prompt(negative), parse_prompt(prompt)
+        if self.card.vocabulary:
+            words = re.findall(r"[^\W_]+", " ".join(one.text for one in parsed).lower())
+            if unknown := [w for w in dict.fromkeys(words) if w not in self.card.vocabulary]:
+                progress.notice(
+                    f"{self.name} does not know {progress.some(unknown, 8)}. "
+                    "`genkit inspect` lists the words that a model knows."
+                )
+        return self.text.embed(*parsed)
+
+    def predict(self, latents: Tensor, timestep: Tensor, text: Conditioning, **more: Any) -> Tensor:
+        """The U-Net's output in fp32, for one latent under each row of `text`."""
+        dtype = self.hardware.dtype
+        more["added_cond_kwargs"] = self.added_conditions(latents, text)
+        batch = latents.to(dtype).expand(len(text), -1, -1, -1)
+        output: Tensor = self.unet(batch, timestep, text.tokens.to(dtype), **more).sample
+        return output.float()
+
+    def added_conditions(self, latents: Tensor, text: Conditioning) -> dict[str, Tensor] | None:
+        """SDXL is also told the prompt's summary, and that the picture is whole and unscaled."""
+        if text.pooled is None:
+            return None
+        height, width = (side * self.cell for side in latents.shape[-2:])
+        frame = latents.new_tensor([height, width, 0, 0, height, width]).expand(len(text), -1)
+        return {"text_embeds": text.pooled, "time_ids": frame}
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """(1, 3, height, width), nominally in [0, 1]."""
+        scaled = (latents / self.vae.config.scaling_factor).to(self.vae.dtype)
+        pixels: Tensor = self.vae.decode(scaled).sample
+        return pixels.float() / 2 + 0.5
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        centred = (2 * pixels - 1).to(self.hardware.device, self.vae.dtype)
+        latents: Tensor = self.vae.encode(centred).latent_dist.mode().float()
+        return latents * float(self.vae.config.scaling_factor)
+
+    @torch.no_grad()
+    def develop(self, latents: Tensor) -> Image.Image:
+        """The finished picture, once it has passed every check."""
+        pixels = self.decode(latents)
+        if not pixels.isfinite().all() or pixels.max() < 0.5 / 255:
+            raise GenkitError(
+                f"{self.name} gave a black or NaN picture at {self.hardware.precision}. "
+                "Try --dtype fp32; if that fails too, its weights are damaged."
+            )
+        picture = to_image(pixels)
+        if self.safety_checker:
+            self.safety_checker.check(picture)
+        return picture
+
+    def describe(self) -> dict[str, Any]:
+        """For a recipe."""
+        return {
+            "name": self.name,
+            "loras": [
+                {"name": models.public_name(lora.name), "strength": lora.strength}
+                for lora in self.choice.loras
+            ],
+            "prediction": self.scheduler_config.get("prediction_type", "epsilon"),
+            "device": self.hardware.device.type,
+            "dtype": self.hardware.precision,
+            "low_memory": self.choice.low_memory,
+            "detector": self.card.detector,
+        }
+
+
+def to_image(pixels: Tensor) -> Image.Image:
+    levels = (pixels[0].clamp(0, 1) * 255).round().byte().permute(1, 2, 0)
+    return Image.fromarray(levels.cpu().numpy())
+
+
+def from_image(picture: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None] / 255
+
+
+def load_text_encoder(checkpoint: Checkpoint, hardware: device.Hardware) -> TextEncoder:
+    encoders = [
+        (
+            load_processor(CLIPTokenizer, checkpoint, f"tokenizer{suffix}"),
+            load_network(kind, checkpoint, f"text_encoder{suffix}", hardware),
+        )
+        for suffix, kind in (("", CLIPTextModel), ("_2", CLIPTextModelWithProjection))
+        if f"text_encoder{suffix}" in checkpoint.components
+    ]
+    zeros = checkpoint.config("model_index.json").get("force_zeros_for_empty_prompt", True)
+    return TextEncoder(encoders, zero_empty_negative=zeros)
+
+
+def load_vae(checkpoint: Checkpoint, hardware: device.Hardware, low_memory: bool) -> Any:
+    overflows = checkpoint.config(f"{VAE}/config.json").get("force_upcast", True)
+    safe = hardware.without_overflow() if overflows else hardware
+    vae = load_network(AutoencoderKL, checkpoint, VAE, safe)
+    if low_memory:
+        vae.enable_tiling()
+        vae.enable_gradient_checkpointing()
+    return vae

@@ -1,0 +1,49 @@
+"""From a user's choice to a checkpoint that is known to be runnable. No network is loaded yet."""
+
+from dataclasses import replace
+
+from genkit.checkpoint import families, lora
+from genkit.checkpoint.model import TEXT_ENCODERS, UNET, VAE, Checkpoint
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.diffusion.settings import DEFAULT_MODEL, ModelChoice
+from genkit.runtime.errors import InputError
+
+SAFETY_CHECKER = "safety_checker"
+
+
+def open_model(choice: ModelChoice, default: str = DEFAULT_MODEL) -> Checkpoint:
+    components = [UNET, VAE, *TEXT_ENCODERS, *([SAFETY_CHECKER] if choice.safety_checker else [])]
+    return runnable(open_checkpoint(choice.name or default, components), choice)
+
+
+def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
+    """The checkpoint with all its configs and the chosen LoRAs."""
+    if not checkpoint.is_diffusion:
+        advice = "Give it to --lora." if lora.is_lora(checkpoint) else "Try --model mini."
+        raise InputError(f"{checkpoint.name} is not a Stable Diffusion model. {advice}")
+    checkpoint = replace(checkpoint, prediction=choice.prediction or checkpoint.prediction)
+    checkpoint = replace(checkpoint, files=families.folder_files(checkpoint))
+    _require_text_to_image(checkpoint)
+    index = checkpoint.config("model_index.json")
+    optional = ["text_encoder_2", *([SAFETY_CHECKER] if choice.safety_checker else [])]
+    # A single file never has the safety checker that its folder named.
+    promised = [name for name in optional if f"{name}/config.json" in checkpoint.files]
+    for component in (VAE, "text_encoder", *(n for n in promised if any(index.get(n) or ()))):
+        if component not in checkpoint.components:
+            raise InputError(
+                f"{checkpoint.name} has no {component}. Download it again, or add one with "
+                "`genkit merge --vae-from` or `--clip-from`."
+            )
+    for adapter in choice.loras:
+        checkpoint = lora.bake(checkpoint, adapter)
+    return checkpoint
+
+
+def _require_text_to_image(checkpoint: Checkpoint) -> None:
+    latent_channels = checkpoint.config(f"{VAE}/config.json").get("latent_channels", 4)
+    is_refiner = families.family_of(checkpoint) is families.Family.REFINER
+    if is_refiner or families.input_channels(checkpoint) not in (None, latent_channels):
+        raise InputError(
+            f"{checkpoint.name} ({families.describe(checkpoint)}) edits pictures and cannot draw "
+            "one from text alone. Use a text-to-image model."
+        )
