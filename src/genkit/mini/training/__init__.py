@@ -1,0 +1,1 @@
+"""Trains the miniature: `python -m genkit.mini.training`."""
