@@ -1,0 +1,47 @@
+"""The little English that finding a phrase in a prompt needs."""
+
+import re
+
+ARTICLES = ("a", "an", "the")
+NUMBERS = {
+    word: number
+    for number, word in enumerate(
+        "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "  # noqa: SIM905
+        "fifteen sixteen seventeen eighteen nineteen twenty".split()
+    )
+} | {"thirty": 30, "forty": 40, "fifty": 50, "hundred": 100, "thousand": 1000, "dozen": 12}
+
+_WORD = re.compile(r"[^\W_]+(?:['’-][^\W_]+)*|[^\w\s]")
+_IRREGULAR = {
+    "men": "man", "women": "woman", "children": "child", "people": "person", "mice": "mouse",
+    "geese": "goose", "feet": "foot", "teeth": "tooth", "oxen": "ox", "cacti": "cactus",
+    "knives": "knife", "wives": "wife", "buses": "bus", "octopuses": "octopus",
+    "cactuses": "cactus", "walruses": "walrus", "lenses": "lens", "canvases": "canvas",
+}  # fmt: skip
+ONE_THING = frozenset(
+    "glasses sunglasses goggles scissors jeans pants trousers shorts headphones binoculars pliers "  # noqa: SIM905
+    "stairs clothes".split()
+)
+_ENDINGS = (
+    (r"(cook|mov|brown|smooth|zomb|hood|^t|^p|bowt|neckt)ies$", r"\1ie"),
+    (r"ies$", "y"),
+    (r"(lea|loa|thie|wol|shel|cal|hal|scar|hoo|^el|dwar)ves$", r"\1f"),
+    (r"(tomato|potato|mango|hero|volcano|mosquito|flamingo|buffalo|ss|sh|ch|x)es$", r"\1"),
+    (r"(?<![siu'’])s$", ""),
+)
+
+
+def words(text: str) -> list[re.Match[str]]:
+    """Words and punctuation marks, with their places."""
+    return list(_WORD.finditer(text))
+
+
+def singular(word: str) -> str:
+    """In lower case."""
+    word = word.lower()
+    if word in _IRREGULAR or word in ONE_THING or word in ("lens", "canvas", "gas", "christmas"):
+        return _IRREGULAR.get(word, word)
+    for ending, replacement in _ENDINGS:
+        if re.search(ending, word):
+            return re.sub(ending, replacement, word)
+    return word

@@ -1,0 +1,48 @@
+"""GLIGEN's gated layers: they make one U-Net both of the paper's models."""
+
+from dataclasses import replace
+
+from genkit.checkpoint import families
+from genkit.checkpoint.model import UNET, Checkpoint, json_file
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.diffusion.opening import open_model
+from genkit.diffusion.settings import ModelChoice
+from genkit.dualopt.settings import DEFAULT_GROUNDING
+from genkit.runtime.errors import InputError
+
+
+def open_grounded(choice: ModelChoice, grounding: str | None = None) -> Checkpoint:
+    """The chosen model with gated layers: its own, or those of `grounding` grafted on."""
+    checkpoint = open_model(choice, default=grounding or DEFAULT_GROUNDING)
+    if not grounding and families.is_gated(checkpoint):
+        return checkpoint
+    if not grounding and families.family_of(checkpoint) is not families.Family.SD1:
+        raise InputError(
+            f"GLIGEN fits SD 1.x, and {checkpoint.name} is {families.describe(checkpoint)}. "
+            "Use an SD 1.x model, or name layers that fit with --grounding."
+        )
+    return graft(checkpoint, open_checkpoint(grounding or DEFAULT_GROUNDING, [UNET]))
+
+
+def graft(checkpoint: Checkpoint, donor: Checkpoint) -> Checkpoint:
+    gated = {n: w for n, w in donor.weights.items() if ".fuser." in n or "/position_net." in n}
+    if f"{UNET}/position_net.linears.0.weight" not in gated:
+        raise InputError(f"{donor.name} has no GLIGEN box layers. Try {DEFAULT_GROUNDING}.")
+    if _cross_attention(checkpoint) != _cross_attention(donor):
+        raise InputError(
+            f"The layers of {donor.name} ({families.describe(donor)}) do not fit "
+            f"{checkpoint.name} ({families.describe(checkpoint)}). Use models of one family."
+        )
+    path = f"{UNET}/config.json"
+    config = json_file(checkpoint.config(path) | {"attention_type": "gated"})
+    return replace(
+        checkpoint,
+        weights={**checkpoint.weights, **gated},
+        files={**checkpoint.files, path: config},
+        sources=checkpoint.sources + donor.sources,
+    )
+
+
+def _cross_attention(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+    unet = checkpoint.component(UNET)
+    return {key: weight.shape for key, weight in unet.items() if key.endswith("attn2.to_k.weight")}

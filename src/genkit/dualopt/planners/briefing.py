@@ -1,0 +1,42 @@
+"""What a language model is told about planning: the task, and worked examples."""
+
+import json
+
+Message = dict[str, str]
+
+_TASK = (
+    "You plan the layout of a picture. For the user's description, reply with JSON only: one box "
+    "for each visible subject, and one for each of several. A phrase is copied from the "
+    "description. A box is [left, top, right, bottom], from 0 to 1, with the origin at the top "
+    "left. Backgrounds and styles get no box."
+)
+_EXAMPLES = {
+    "a red fox to the left of a tent in a forest": [
+        ("a red fox", 0.05, 0.45, 0.42, 0.85),
+        ("a tent", 0.52, 0.25, 0.95, 0.85),
+    ],
+    "a teapot on the right of a lemon": [
+        ("a teapot", 0.52, 0.25, 0.95, 0.75),
+        ("a lemon", 0.08, 0.42, 0.42, 0.75),
+    ],
+    "an owl on top of a barrel": [
+        ("an owl", 0.32, 0.05, 0.68, 0.45),
+        ("a barrel", 0.25, 0.45, 0.75, 0.95),
+    ],
+    "two ducks below a kite": [
+        ("a duck", 0.08, 0.55, 0.45, 0.92),
+        ("a duck", 0.55, 0.55, 0.92, 0.92),
+        ("a kite", 0.32, 0.05, 0.68, 0.42),
+    ],
+}
+
+
+def conversation(text: str) -> list[Message]:
+    messages = [{"role": "system", "content": _TASK}]
+    for description, boxes in _EXAMPLES.items():
+        reply = json.dumps({"boxes": [{"phrase": phrase, "box": box} for phrase, *box in boxes]})
+        messages += [
+            {"role": "user", "content": description},
+            {"role": "assistant", "content": reply},
+        ]
+    return [*messages, {"role": "user", "content": text}]

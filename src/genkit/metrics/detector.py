@@ -1,0 +1,63 @@
+"""An object detector from transformers: one that takes any phrase, or one with fixed classes."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image, ImageOps
+from torchvision.ops import nms
+from transformers import AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection
+
+from genkit.metrics import pretrained
+from genkit.metrics.detection import Point
+from genkit.runtime.device import Hardware
+
+_OPEN_VOCABULARY = ("owlvit", "owlv2")
+_SURE = {True: 0.25, False: 0.8}  # by whether the vocabulary is open: their scores differ in scale
+_SAME_THING = 0.5  # intersection over union
+_PEOPLE = r"\b(man|woman|boy|girl|child)$"
+
+
+def _kind(config: dict[str, Any]) -> Any:
+    is_open = config.get("model_type") in _OPEN_VOCABULARY
+    return AutoModelForZeroShotObjectDetection if is_open else AutoModelForObjectDetection
+
+
+class PretrainedDetector:
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        self._processor, self._network = pretrained.load(_kind, name, hardware)
+        self._is_open = self._network.config.model_type in _OPEN_VOCABULARY
+
+    @torch.no_grad()
+    def __call__(self, picture: Image.Image, phrases: Sequence[str]) -> dict[str, list[Point]]:
+        labels = {p: i for i, p in enumerate(phrases)} if self._is_open else self._classes(phrases)
+        if not labels:
+            return {}
+        # Some processors pad to a square and report boxes on that, so give them one.
+        side = max(picture.size)
+        square = ImageOps.pad(picture, (side, side), color="gray", centering=(0, 0))
+        text = {"text": [list(phrases)], "truncation": True} if self._is_open else {}
+        inputs = self._processor(images=square, return_tensors="pt", **text)
+        outputs = self._network(**inputs.to(self._network.device))
+        reader = getattr(self._processor, "image_processor", self._processor)
+        (found,) = reader.post_process_object_detection(
+            outputs, _SURE[self._is_open], [(side, side)]
+        )
+        seen = {}
+        for phrase, label in labels.items():
+            own = found["labels"] == label
+            boxes = found["boxes"][own][nms(found["boxes"][own], found["scores"][own], _SAME_THING)]
+            centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).tolist()
+            seen[phrase] = [(x / picture.width, y / picture.height) for x, y in centres]
+        return seen
+
+    def _classes(self, phrases: Sequence[str]) -> dict[str, int]:
+        """The class that each phrase ends in, the longest if several: "hot dog" before "dog"."""
+        names = sorted(self._network.config.id2label.items(), key=lambda item: len(item[1]))
+        return {
+            phrase: label
+            for phrase in phrases
+            for label, name in names
+            if f" {re.sub(_PEOPLE, 'person', phrase.lower())}".endswith(f" {name}")
+        }
