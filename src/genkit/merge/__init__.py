@@ -1,0 +1,1 @@
+"""Merging checkpoints, per component and per block, one chunk at a time."""

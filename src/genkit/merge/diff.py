@@ -1,0 +1,132 @@
+"""How far one model is from another: by component, by block and by word."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from genkit.checkpoint import families
+from genkit.checkpoint.model import Checkpoint, component_of, key_of
+from genkit.checkpoint.weight import Weight, torch_dtype
+from genkit.merge import matching
+from genkit.merge.blocks import Blocks
+from genkit.merge.inputs import open_inputs
+from genkit.merge.matching import Part
+from genkit.merge.settings import MergeSettings
+from genkit.runtime import progress
+
+_TOKEN_TABLE = "text_encoder/text_model.embeddings.token_embedding.weight"
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class Change:
+    """Sums over a group of weights."""
+
+    tensors: int = 0
+    changed: int = 0  # by more than saving at half precision would
+    moved: float = 0  # Σ (b − a)²
+    size: float = 0  # Σ a²
+
+    @property
+    def relative(self) -> float:
+        """‖B − A‖ / ‖A‖."""
+        return math.sqrt(self.moved / self.size) if self.size else float(bool(self.moved))
+
+    def add(self, other: "Change") -> None:
+        self.tensors += other.tensors
+        self.changed += other.changed
+        self.moved += other.moved
+        self.size += other.size
+
+
+@dataclass(frozen=True)
+class Difference:
+    first: Checkpoint
+    second: Checkpoint
+    components: dict[str, Change]
+    blocks: dict[str, Change]
+
+    @property
+    def text_encoder_tuned(self) -> bool | None:
+        encoders = [c for name, c in self.components.items() if name.startswith("text_encoder")]
+        return any(change.changed for change in encoders) if encoders else None
+
+
+def compare(first_name: str, second_name: str) -> Difference:
+    first, second = open_inputs(
+        [first_name, second_name], MergeSettings(), compare_only=True
+    ).models
+    shared = {
+        name: (weight, other)
+        for name, weight in first.weights.items()
+        if (other := second.weights.get(name)) and other.shape == weight.shape and weight.is_float
+        if matching.part_of(name, first.is_diffusion) and component_of(name) != "extra"
+    }
+    unet = Blocks(first)
+    components: dict[str, Change] = defaultdict(Change)
+    blocks = defaultdict(Change, {n: Change() for n in unet.names if first.is_diffusion})
+    with progress.task("Comparing", sum(a.size for a, _ in shared.values())) as advance:
+        for name, (a, b) in shared.items():
+            change = _change(a, b)
+            components[component_of(name)].add(change)
+            if not first.is_diffusion:
+                blocks[_layer(key_of(name))].add(change)
+            elif matching.part_of(name) is Part.UNET:
+                blocks[unet.of(key_of(name))].add(change)
+            advance(a.size)
+    return Difference(first, second, dict(sorted(components.items())), dict(blocks))
+
+
+def _layer(key: str) -> str:
+    """Up to the key's first number, or else its first two modules."""
+    parts = key.split(".")[:-1] or [key]
+    numbered = next((index for index, part in enumerate(parts) if part.isdigit()), 1)
+    return ".".join(parts[: numbered + 1])
+
+
+def _change(a: Weight, b: Weight) -> Change:
+    moved = size = 0.0
+    beyond_rounding = False
+    for x, y in zip(a.floats(), b.floats(), strict=True):
+        delta = y - x
+        moved, size = moved + float(delta @ delta), size + float(x @ x)
+        beyond_rounding = beyond_rounding or not _is_a_rounding(x, y, a, b)
+    return Change(1, beyond_rounding, moved, size)
+
+
+def _is_a_rounding(x: Tensor, y: Tensor, a: Weight, b: Weight) -> bool:
+    """Checkpoints are often re-saved through a narrower dtype, which is not fine-tuning."""
+    dtypes = {torch.float16, torch.bfloat16, torch_dtype(a.dtype), torch_dtype(b.dtype)}
+    return any(
+        torch.equal(x.to(dtype).float(), y) or torch.equal(y.to(dtype).float(), x)
+        for dtype in dtypes
+    )
+
+
+def moved_words(difference: Difference, count: int) -> dict[str, float]:
+    """The words of the vocabulary whose embeddings moved most, each by ‖b − a‖ / ‖a‖."""
+    tables = [model.weights.get(_TOKEN_TABLE) for model in (difference.first, difference.second)]
+    if not (tables[0] and tables[1]):
+        return {}
+    pairs = zip(*(table.read().split(_ROWS_AT_ONCE) for table in tables if table), strict=True)
+    moves = torch.cat([relative_move(a.float(), b.float()) for a, b in pairs]).tolist()
+    words = {
+        token.removesuffix("</w>"): moves[index]
+        for token, index in _vocabulary(difference.first).items()
+        if token.endswith("</w>") and token[:-4].isascii() and token[:-4].isalpha()
+        if index < len(moves) and moves[index] and (len(token) > 5 or token in ("a</w>", "i</w>"))
+    }
+    return dict(sorted(words.items(), key=lambda item: -item[1])[:count])
+
+
+def relative_move(a: Tensor, b: Tensor) -> Tensor:
+    move: Tensor = (b - a).norm(dim=-1) / a.norm(dim=-1).clamp(min=1e-12)
+    return move
+
+
+def _vocabulary(checkpoint: Checkpoint) -> dict[str, int]:
+    whole = checkpoint.config("tokenizer/tokenizer.json").get("model", {}).get("vocab")
+    return whole or checkpoint.config("tokenizer/vocab.json") or families.clip_vocabulary()

@@ -1,0 +1,98 @@
+"""The models of a merge, opened and checked against each other from their headers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from genkit.checkpoint import families
+from genkit.checkpoint.model import TEXT_ENCODERS, VAE, Checkpoint, Prediction
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.merge import matching
+from genkit.merge.matching import Part
+from genkit.merge.settings import MergeSettings, Method
+from genkit.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Inputs:
+    models: list[Checkpoint]
+    base: Checkpoint | None
+    donors: dict[Part, Checkpoint]
+
+    @property
+    def every(self) -> list[Checkpoint]:
+        return [*self.models, *([self.base] if self.base else []), *self.donors.values()]
+
+    @property
+    def sources(self) -> list[Path]:
+        return [path for checkpoint in self.every for path in checkpoint.sources]
+
+
+def open_inputs(
+    names: Sequence[str], settings: MergeSettings, compare_only: bool = False
+) -> Inputs:
+    _check_count(len(names), settings)
+    first = open_checkpoint(names[0])
+    # Whatever is never blended comes from the first model, so it is fetched only once.
+    blended = ["unet", VAE, *TEXT_ENCODERS, "extra"] if first.is_diffusion else None
+    others = [open_checkpoint(n, blended) for n in (*names[1:], *filter(None, [settings.base]))]
+    matching.require_same_kind([first, *others])
+    wanted = {
+        Part.CLIP: (settings.clip_from, TEXT_ENCODERS),
+        Part.VAE: (settings.vae_from, (VAE,)),
+    }
+    donors = {
+        part: matching.donated(open_checkpoint(name, components), part, first)
+        for part, (name, components) in wanted.items()
+        if name
+    }
+    if first.is_diffusion:
+        matching.require_same_components([first, *others, *donors.values()])
+        if not compare_only:
+            first = _with_prediction(first, others, settings.prediction)
+    else:
+        ratios = settings.ratios
+        if donors or ratios.blocks or {ratios.unet, ratios.clip, ratios.vae} != {None}:
+            raise InputError(f"{first.name} has no U-Net, CLIP or VAE to set apart. Use --ratio.")
+        others = [matching.aligned(first, other) for other in others]
+    base = others.pop() if settings.base else None
+    return Inputs([first, *others], base, donors)
+
+
+def _check_count(count: int, settings: MergeSettings) -> None:
+    method = settings.method
+    if count != 2 and method in (Method.SLERP, Method.TRAIN_DIFFERENCE):
+        raise InputError(f"{method} takes exactly two models, not {count}.")
+    if count < 2 and (method.needs_base or settings.weights):
+        raise InputError(f"{method} needs at least two models.")
+    expected = count - method.adds
+    if settings.weights and len(settings.weights) != expected:
+        whose = "each model after the first" if method.adds else "each model"
+        raise InputError(f"--weights takes one number for {whose}: {expected} in all.")
+    if settings.weights and not method.adds and not sum(settings.weights[1:]):
+        raise InputError("--weights gives no share to any model but the first.")
+    ratios = settings.ratios
+    without_partner = (
+        ratios.unet,
+        ratios.ratio,
+        ratios.blocks or None,
+        None if settings.clip_from else ratios.clip,
+        None if settings.vae_from else ratios.vae,
+    )
+    if count < 2 and any(ratio is not None for ratio in without_partner):
+        raise InputError("A ratio needs a second model to blend with.")
+
+
+def _with_prediction(
+    first: Checkpoint, others: list[Checkpoint], stated: Prediction | None
+) -> Checkpoint:
+    """A merge of a model that predicts noise with one that predicts v draws neither."""
+    known = {families.known_prediction(model): model.name for model in (*others, first)}
+    known.pop(None, None)
+    if len(known) > 1 and not stated:
+        raise InputError(
+            f"{known[Prediction.V]} predicts v and {known[Prediction.EPSILON]} predicts noise. "
+            "To merge them anyway, say what the result predicts with --prediction."
+        )
+    prediction = stated or next((m.prediction for m in (first, *others) if m.prediction), None)
+    return replace(first, prediction=prediction)

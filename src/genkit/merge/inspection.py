@@ -1,0 +1,51 @@
+"""What a model is and how it was made, from its headers."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from genkit.checkpoint import families
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.diffusion.card import read_card
+from genkit.merge.matching import kind_of
+from genkit.merge.saving import RECIPE_KEY
+from genkit.runtime.recipe import parse_recipe
+
+
+def describe_model(name: str) -> dict[str, Any]:
+    model = open_checkpoint(name)
+    metadata = dict(model.metadata)
+    recipe = metadata.pop(RECIPE_KEY, None)
+    if recipe:
+        metadata.pop("sd_merge_recipe", None)  # our own summary of the recipe
+    metadata.pop("format", None)
+    components = {
+        component: {
+            "tensors": len(weights),
+            "parameters": sum(weight.count for weight in weights),
+            "dtypes": [dtype for dtype, _ in Counter(w.dtype for w in weights).most_common()],
+        }
+        for component in model.components
+        for weights in [list(model.component(component).values())]
+    }
+    return {
+        "name": model.name,
+        "kind": kind_of(model),
+        "architecture": families.describe(model) if model.is_diffusion or model.files else None,
+        "layout": model.layout,
+        "bytes": sum(weight.size for weight in model.weights.values()),
+        "prediction": families.known_prediction(model) if model.is_diffusion else None,
+        "zero_terminal_snr": model.zero_snr if model.is_diffusion else None,
+        "components": components,
+        "vocabulary": read_card(model).vocabulary,
+        "recipe": parse_recipe(recipe, name) if recipe else None,
+        "metadata": {key: _unfolded(text) for key, text in metadata.items()},
+    }
+
+
+def _unfolded(text: str) -> Any:
+    """Other tools keep their recipes as JSON inside a string."""
+    try:
+        return json.loads(text, parse_constant=str) if text.startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text

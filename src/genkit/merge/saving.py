@@ -1,0 +1,111 @@
+"""A merge on disk, with the recipe that made it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from genkit.checkpoint import families, writing
+from genkit.checkpoint.model import Checkpoint, Layout
+from genkit.merge.inputs import Inputs, open_inputs
+from genkit.merge.plan import Merged, merge
+from genkit.merge.settings import MergeSettings, Method
+from genkit.runtime import models, progress
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Destination, Target, slug
+from genkit.runtime.recipe import Recipe, new_recipe, parse_recipe
+
+RECIPE_KEY = "genkit"
+_FILE_SUFFIX = ".safetensors"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A merge that has passed every check that headers allow. Nothing is written until `run`."""
+
+    arrangement: writing.Arrangement
+    target: Target
+    recipe: Recipe
+    architecture: str
+
+    def run(self) -> Path:
+        return writing.save(self.arrangement, self.target)
+
+
+def prepare_merge(names: Sequence[str], settings: MergeSettings, destination: Destination) -> Job:
+    inputs = open_inputs(names, settings)
+    merged = merge(inputs, settings)
+    for note in merged.notes:
+        progress.notice(note)
+    recipe = _recipe(inputs, settings, merged)
+    checkpoint = replace(merged.checkpoint, metadata=_metadata(recipe))
+    stems = [_stem(model) for model in inputs.every]
+    ratios = [f"{part}{ratio:.3g}" for part, ratio in merged.shares.by_part.items() if ratio]
+    name = slug(" ".join([*(stem[:24] for stem in stems), *ratios]))
+    return _job(checkpoint, checkpoint.layout, name, destination, recipe)
+
+
+def prepare_conversion(name: str, settings: MergeSettings, destination: Destination) -> Job:
+    """The same path with one input. Its metadata, and so any recipe, is kept."""
+    checkpoint = merge(open_inputs([name], settings), settings).checkpoint
+    other = Layout.FOLDER if checkpoint.layout is Layout.FILE else Layout.FILE
+    return _job(checkpoint, other, slug(_stem(checkpoint)), destination, {})
+
+
+def _stem(checkpoint: Checkpoint) -> str:
+    name = Path(checkpoint.name)
+    return name.stem if name.suffix in models.WEIGHT_SUFFIXES else name.name
+
+
+def _job(
+    checkpoint: Checkpoint, usual: Layout, name: str, destination: Destination, recipe: Recipe
+) -> Job:
+    output = (destination.output or "").lower()
+    if output.endswith(models.WEIGHT_SUFFIXES) and not output.endswith(_FILE_SUFFIX):
+        raise InputError(f"genkit writes no pickles. Give -o a name that ends in {_FILE_SUFFIX}.")
+    if output.endswith(_FILE_SUFFIX) or (not output and usual is Layout.FILE):
+        layout, target = Layout.FILE, destination.file(name + _FILE_SUFFIX, checkpoint.sources)
+    else:
+        layout, target = Layout.FOLDER, destination.model_folder(name, checkpoint.sources)
+    return Job(writing.arrange(checkpoint, layout), target, recipe, families.describe(checkpoint))
+
+
+def _recipe(inputs: Inputs, settings: MergeSettings, merged: Merged) -> Recipe:
+    thins = settings.method in (Method.TIES, Method.DARE)
+    details = {
+        "method": settings.method,
+        "models": [_describe(model) for model in inputs.models],
+        "base": inputs.base and _describe(inputs.base),
+        **{f"{part}_from": _describe(donor) for part, donor in inputs.donors.items()},
+        "ratios": merged.shares.by_part,
+        "blocks": merged.shares.by_block or None,
+        "weights": settings.weights or None,
+        "density": settings.kept_share if thins else None,
+        "seed": settings.seed if settings.method is Method.DARE else None,
+        "loras": [asdict(replace(a, name=models.public_name(a.name))) for a in settings.loras]
+        or None,
+        "dtype": settings.dtype,
+        "prediction": settings.prediction,
+        "take_finite": settings.take_finite or None,
+    }
+    return new_recipe(
+        "merge", **{key: value for key, value in details.items() if value is not None}
+    )
+
+
+def _describe(model: Checkpoint) -> dict[str, Any]:
+    earlier = model.metadata.get(RECIPE_KEY)
+    return {"name": model.name} | ({"recipe": parse_recipe(earlier, model.name)} if earlier else {})
+
+
+def _metadata(recipe: Recipe) -> dict[str, str]:
+    """`sd_merge_recipe` is where other tools look for a summary."""
+    names = [model["name"] for model in recipe["models"]]
+    summary = {
+        "type": "genkit",
+        "interp_method": recipe["method"],
+        "models": names,
+        "ratios": recipe["ratios"],
+    }
+    return {RECIPE_KEY: json.dumps(recipe), "sd_merge_recipe": json.dumps(summary)}

@@ -1,0 +1,99 @@
+"""What a merge is asked to do. A ratio is always the share that moves away from the first model."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from genkit.checkpoint.lora import Lora
+from genkit.checkpoint.model import Prediction
+from genkit.runtime.device import Precision
+from genkit.runtime.errors import InputError, require_range
+
+_FURTHEST = 10  # for the methods that add a difference, whose ratio may be negative
+
+
+class Method(StrEnum):
+    LINEAR = "linear"
+    SLERP = "slerp"
+    ADD_DIFFERENCE = "add-difference"
+    TRAIN_DIFFERENCE = "train-difference"
+    TIES = "ties"
+    DARE = "dare"
+
+    @property
+    def needs_base(self) -> bool:
+        return self not in (Method.LINEAR, Method.SLERP)
+
+    @property
+    def adds(self) -> bool:
+        """Whether the first model stays whole and the others' differences are added to it."""
+        return self in (Method.ADD_DIFFERENCE, Method.TRAIN_DIFFERENCE)
+
+
+@dataclass(frozen=True)
+class Ratios:
+    unet: float | None = None
+    clip: float | None = None
+    vae: float | None = None
+    ratio: float | None = None  # for whatever the others leave out
+    blocks: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class MergeSettings:
+    ratios: Ratios = Ratios()
+    method: Method = Method.LINEAR
+    base: str | None = None
+    weights: tuple[float, ...] = ()
+    density: float | None = None
+    seed: int = 0
+    clip_from: str | None = None
+    vae_from: str | None = None
+    loras: tuple[Lora, ...] = ()
+    dtype: Precision | None = None
+    prediction: Prediction | None = None
+    take_finite: bool = False
+
+    def __post_init__(self) -> None:
+        low, high = (-_FURTHEST, _FURTHEST) if self.method.adds else (0, 1)
+        for name, donor in (("unet", None), ("clip", self.clip_from), ("vae", self.vae_from)):
+            require_range(
+                f"--{name}", getattr(self.ratios, name), *((0, 1) if donor else (low, high))
+            )
+        require_range("--ratio", self.ratios.ratio, low, high)
+        for ratio in self.ratios.blocks:
+            require_range("Each of --blocks", ratio, low, high)
+        for weight in self.weights:
+            require_range("Each of --weights", weight, low * 100, 1000)
+        require_range("--density", self.density, 0.0001, 1)
+        if self.method.needs_base and not self.base:
+            raise InputError(
+                f"{self.method} needs --base: the model that the others were tuned from."
+            )
+        if self.base and not self.method.needs_base:
+            raise InputError(
+                f"{self.method} takes no --base. Did you mean --method add-difference?"
+            )
+        if self.density is not None and self.method not in (Method.TIES, Method.DARE):
+            raise InputError("--density is for --method ties and dare.")
+        if self.ratios.blocks and self.ratios.unet is not None:
+            raise InputError("--blocks and --unet both set the U-Net. Give one of them.")
+
+    @property
+    def kept_share(self) -> float:
+        """`density`, or the default of the method's paper."""
+        return self.density or (0.2 if self.method is Method.TIES else 0.5)
+
+
+def parse_numbers(option: str, text: str | None) -> tuple[float, ...]:
+    """Numbers as people paste them: in brackets, after a preset's name, by commas or spaces."""
+    if text is None:
+        return ()
+    listed = re.sub(r"^\s*[A-Za-z][\w ]*?[:=\t]", "", text).replace("−", "-")
+    parts = re.split(r"\s*[,;，]\s*|\s+", listed.strip().strip("[]()\"'").strip(" \t\r\n,;"))
+    try:
+        return tuple(map(float, parts))
+    except ValueError:
+        raise InputError(
+            f"{option} takes numbers with commas between them, not '{text}'."
+        ) from None

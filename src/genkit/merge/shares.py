@@ -1,0 +1,66 @@
+"""How much of each model goes into each weight."""
+
+from collections.abc import Sequence
+
+from genkit.checkpoint.model import key_of
+from genkit.merge.blocks import Blocks
+from genkit.merge.inputs import Inputs
+from genkit.merge.matching import Part
+from genkit.merge.settings import MergeSettings
+from genkit.runtime.errors import InputError
+
+
+class Shares:
+    """A ratio is what the models after the first get together; --weights divides it among them."""
+
+    def __init__(self, inputs: Inputs, settings: MergeSettings) -> None:
+        first, count = inputs.models[0], len(inputs.models)
+        self._adds, self._donated = settings.method.adds, set(inputs.donors)
+        self._weights = [1.0] * self._adds + list(settings.weights or [1.0] * (count - self._adds))
+        self._blocks = Blocks(first)
+        given = settings.ratios
+        base, self.by_block = self._blocks.assign(given.blocks) if given.blocks else (None, {})
+        if base is not None and given.clip is not None and Part.CLIP not in inputs.donors:
+            raise InputError("--clip and the first of --blocks both set CLIP. Leave one out.")
+        named = {
+            Part.UNET: given.unet,
+            Part.CLIP: given.clip,
+            Part.VAE: given.vae,
+            Part.MODEL: None,
+        }
+        own = [ratio for part, ratio in named.items() if part not in inputs.donors]
+        unnamed = dict.fromkeys(Part, given.ratio or 0.0)
+        if given.ratio is None and not given.blocks and all(ratio is None for ratio in own):
+            unnamed = dict.fromkeys(Part, self._usual_ratio(settings)) | {Part.VAE: 0.0}
+        elif settings.weights and not self._adds:
+            raise InputError("--weights and a ratio both set the first model's share. Give one.")
+        unnamed |= {} if base is None else {Part.CLIP: base}
+        unnamed |= dict.fromkeys(inputs.donors, 1.0)
+        parts = [Part.UNET, Part.CLIP, Part.VAE] if first.is_diffusion else [Part.MODEL]
+        self.by_part = {
+            part: unnamed[part] if (ratio := named[part]) is None else ratio
+            for part in parts
+            if not (part is Part.UNET and self.by_block)
+        }
+
+    def _usual_ratio(self, settings: MergeSettings) -> float:
+        if self._adds:
+            return 1.0 if settings.weights else 0.5
+        return 1 - self._weights[0] / sum(self._weights)
+
+    def amounts(self, name: str, part: Part, present: Sequence[int]) -> list[float]:
+        """One for each model that has the weight. Their sum is 1, unless the method adds."""
+        by_block = part is Part.UNET and self.by_block
+        ratio = self.by_block[self._blocks.of(key_of(name))] if by_block else self.by_part[part]
+        if len(present) == 1:
+            return [1.0]
+        if part in self._donated:
+            return [1 - ratio, ratio]
+        others = [self._weights[index] for index in present[1:]]
+        if self._adds:
+            return [1.0, *(ratio * weight for weight in others)]
+        if present[0]:  # the first model lacks it, so the rest share it all
+            others.insert(0, self._weights[present[0]])
+            return [weight / sum(others) for weight in others]
+        ratio = ratio if sum(others) else 0
+        return [1 - ratio, *(ratio * weight / (sum(others) or 1) for weight in others)]

@@ -1,0 +1,152 @@
+"""A grid of merges at one seed, with no merged file."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from genkit.checkpoint.model import Checkpoint
+from genkit.checkpoint.weight import Weight
+from genkit.diffusion.opening import runnable
+from genkit.diffusion.settings import ModelChoice, Sampling
+from genkit.merge.inputs import Inputs, open_inputs
+from genkit.merge.matching import Part
+from genkit.merge.plan import merge
+from genkit.merge.settings import MergeSettings, parse_numbers
+from genkit.runtime import models, progress
+from genkit.runtime.errors import InputError
+from genkit.runtime.recipe import Picture
+from genkit.runtime.sheet import labelled_grid
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from genkit.diffusion.model import Model
+
+MOST_VALUES = 16
+_AXES = (Part.UNET, Part.CLIP, Part.VAE)
+
+
+@dataclass(frozen=True)
+class Axis:
+    part: Part
+    ratios: tuple[float, ...]
+
+    @classmethod
+    def parse(cls, option: str, text: str) -> "Axis":
+        """`unet=0,0.5,1`."""
+        name, _, values = text.partition("=")
+        if name.strip().lower() not in _AXES or not values:
+            raise InputError(f"{option} takes unet, clip or vae and its ratios: unet=0,0.5,1.")
+        ratios = parse_numbers(option, values)
+        if len(ratios) > MOST_VALUES:
+            raise InputError(f"{option} has {len(ratios)} ratios; the limit is {MOST_VALUES}.")
+        return cls(Part(name.strip().lower()), ratios)
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.part} {ratio:g}" for ratio in self.ratios]
+
+
+class Sweep:
+    """Checked from the headers when it is made. Each cell is `merge`, then `generate`."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        settings: MergeSettings,
+        choice: ModelChoice,
+        axes: Sequence[Axis],
+    ) -> None:
+        parts = [axis.part for axis in axes]
+        if len(set(parts)) < len(parts) or any(
+            getattr(settings.ratios, p) is not None for p in parts
+        ):
+            raise InputError(
+                "A ratio is set twice. Give each of unet, clip and vae one axis or value."
+            )
+        self._axes, self._choice, self._settings = axes, choice, settings
+        self._cells = {}
+        for ratios in itertools.product(*(axis.ratios for axis in axes)):
+            named: dict[str, Any] = dict(zip(parts, ratios, strict=True))
+            self._cells[ratios] = replace(settings, ratios=replace(settings.ratios, **named))
+        some = next(iter(self._cells.values()))
+        self.inputs = _read_once(open_inputs(names, some))
+        self._merged(some)
+
+    def _merged(self, settings: MergeSettings) -> tuple[Checkpoint, dict[Part, float]]:
+        merged = merge(self.inputs, settings)
+        return runnable(merged.checkpoint, self._choice), merged.shares.by_part
+
+    def draw(self, prompt: str, seed: int, sampling: Sampling) -> Picture:
+        from genkit.diffusion.generate import sampling_recipe
+
+        cells, model = {}, None
+        with progress.task("Sweeping", len(self._cells)) as advance:
+            for ratios, image, model in self._pictures(prompt, seed, sampling):  # noqa: B007
+                cells[ratios] = image
+                advance(1)
+        assert model
+        across, down = self._axes[0], self._axes[1:]
+        rests = [(ratio,) for ratio in down[0].ratios] if down else [()]
+        rows = [[cells[(ratio, *rest)] for ratio in across.ratios] for rest in rests]
+        grid = labelled_grid(rows, across.labels, down[0].labels if down else [""])
+        recipe = sampling_recipe(
+            "sweep",
+            model,
+            prompt,
+            seed,
+            model.plan(sampling),
+            models=[parent.name for parent in self.inputs.models],
+            axes=[asdict(axis) for axis in self._axes],
+            merge=_public(self._settings),
+        )
+        return Picture(grid, recipe)
+
+    def _pictures(
+        self, prompt: str, seed: int, sampling: Sampling
+    ) -> "Iterator[tuple[tuple[float, ...], Image.Image, Model]]":
+        """In the order that blends the U-Net least often, and denoises once for every VAE."""
+        from genkit.diffusion.generate import plain_predictor
+        from genkit.diffusion.loop import denoise
+        from genkit.diffusion.model import Model
+
+        merges = {ratios: self._merged(settings) for ratios, settings in self._cells.items()}
+        model, loaded, latents = None, {}, None
+        for ratios in sorted(merges, key=lambda cell: [*merges[cell][1].values()]):
+            checkpoint, wanted = merges[ratios]
+            changed = {part for part in _AXES if not model or loaded.get(part) != wanted.get(part)}
+            if model is None:
+                model = Model.load(self._choice, checkpoint)
+            else:
+                model = model.reloaded(checkpoint, changed)
+            loaded = wanted
+            if latents is None or changed - {Part.VAE}:
+                plan = model.plan(sampling)
+                predictor = plain_predictor(
+                    model, model.embed(prompt, plan.negative), plan.guidance
+                )
+                latents = denoise(model, predictor, plan, seed)
+            yield ratios, model.develop(latents), model
+
+
+def _read_once(inputs: Inputs) -> Inputs:
+    """The same inputs, keeping each weight in memory once it has been read."""
+
+    def kept(checkpoint: Checkpoint) -> Checkpoint:
+        weights = {
+            name: Weight.computed(w.dtype, w.shape, cache(w.read), w.origin)
+            for name, w in checkpoint.weights.items()
+        }
+        return replace(checkpoint, weights=weights)
+
+    donors = {part: kept(donor) for part, donor in inputs.donors.items()}
+    return Inputs([*map(kept, inputs.models)], inputs.base and kept(inputs.base), donors)
+
+
+def _public(settings: MergeSettings) -> dict[str, object]:
+    paths = {name: getattr(settings, name) for name in ("base", "clip_from", "vae_from")}
+    return asdict(settings) | {
+        name: path and models.public_name(path) for name, path in paths.items()
+    }
