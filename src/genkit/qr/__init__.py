@@ -1,0 +1,1 @@
+"""Pictures that scan as QR codes."""

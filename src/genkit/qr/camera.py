@@ -1,0 +1,72 @@
+"""What a phone might see of a printed picture."""
+
+import io
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+FRAME = 600  # pixels
+
+
+@dataclass(frozen=True)
+class Shot:
+    """Each view has more than one fault, as real ones do."""
+
+    fill: float = 0.7  # the share of the frame that the picture spans
+    turn: float = 2  # degrees
+    keystone: float = 0  # how much shorter the far edge is
+    softness: float = 0.8  # pixels
+    paper: int = 240
+    exposure: float = 1
+    gamma: float = 1
+    falloff: float = 0  # the light lost from one corner to the other
+    jpeg: int = 80
+
+    def take(self, grey: Image.Image, seed: int) -> Image.Image:
+        scale = self.fill * FRAME / max(grey.size)
+        size = max(round(grey.width * scale), 1), max(round(grey.height * scale), 1)
+        printed = grey.resize(
+            size, Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
+        )
+        seen = printed.transform(
+            (FRAME, FRAME),
+            Image.Transform.PERSPECTIVE,
+            self._frame_to_picture(size),
+            Image.Resampling.BILINEAR,
+            fillcolor=self.paper,
+        ).filter(ImageFilter.GaussianBlur(self.softness))
+        ramp = np.linspace(0, self.falloff / 2, FRAME, dtype=np.float32)
+        light = self.exposure * (1 - ramp - ramp[:, None])
+        tones = (255 * np.linspace(0, 1, 256, dtype=np.float32) ** self.gamma)[np.asarray(seen)]
+        grain = 2.2 * np.random.default_rng(seed).standard_normal(light.shape, np.float32)
+        stored = io.BytesIO()
+        exposed = Image.fromarray((tones * light + grain).clip(0, 255).astype(np.uint8))
+        exposed.save(stored, "JPEG", quality=self.jpeg)
+        return Image.open(stored).copy()
+
+    def _frame_to_picture(self, size: tuple[int, int]) -> list[float]:
+        cos, sin = math.cos(math.radians(self.turn)), math.sin(math.radians(self.turn))
+        centred = np.array([[1, 0, -FRAME / 2], [0, 1, -FRAME / 2], [0, 0, 1]])
+        turned = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+        leaning = np.array(
+            [[1, 0, 0], [0, 1 + self.keystone / 2, 0], [0, self.keystone / max(size), 1]]
+        )
+        placed = np.array([[1, 0, size[0] / 2], [0, 1, size[1] / 2], [0, 0, 1]])
+        matrix = placed @ leaning @ turned @ centred
+        return list((matrix / matrix[2, 2]).ravel()[:8])
+
+
+SHOTS = {
+    "close": Shot(fill=0.88, turn=-1.5),
+    "at arm's length": Shot(fill=0.55, turn=4, jpeg=60),
+    "across the room": Shot(fill=0.37, turn=-3, softness=0.7),
+    "leaning back": Shot(keystone=0.17, turn=-9),
+    "leaning forward": Shot(keystone=-0.17, turn=100),
+    "out of focus": Shot(softness=2.0, turn=-2),
+    "dusk": Shot(exposure=0.5, gamma=1.3, turn=3),
+    "side light": Shot(falloff=0.5, turn=182),
+    "on black": Shot(paper=20, turn=-2.5),
+    "washed out": Shot(fill=0.52, gamma=0.75, jpeg=35),
+}

@@ -1,0 +1,81 @@
+"""A code from a picture, by steering and projection alone."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from genkit.diffusion.settings import LARGEST_SIDE, Size
+from genkit.qr.attention import saliency
+from genkit.qr.finishing import finish
+from genkit.qr.grid import Grid, grey_of
+from genkit.qr.search import search, versions_for
+from genkit.qr.settings import CodeSettings, Fit, Placement
+from genkit.qr.structure import side_of
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import read_picture
+from genkit.runtime.recipe import Picture, describe_input, new_recipe
+
+_USUAL_SIDE = 768
+_BORDER = 1.3  # modules of picture around the symbol, which hold the finders' light rings
+_COMFORTABLE, _FEWEST = 10, 4  # pixels to a module
+
+
+def from_picture(
+    path: Path,
+    payload: str,
+    settings: CodeSettings | None = None,
+    placement: Placement | None = None,
+    size: Size | None = None,
+) -> Picture:
+    settings, placement = settings or CodeSettings(), placement or Placement()
+    versions = versions_for(payload, settings)
+    needed = _COMFORTABLE * (side_of(versions[0]) + 2 * _BORDER) / placement.scale
+    canvas = _canvas(read_picture(path), placement.fit, size, max(_USUAL_SIDE, round(needed)))
+    grid_for = partial(_place, canvas.size, placement)
+    roomy = [version for version in versions if grid_for(side_of(version)).width >= _FEWEST]
+    if not roomy:
+        raise InputError(
+            f"The code would be {min(canvas.size) * placement.scale:.0f} pixels wide and needs "
+            f"{_FEWEST * (side_of(versions[0]) + 2 * _BORDER):.0f}. Raise --size or --scale."
+        )
+    salient = saliency(canvas)
+    candidates = search(payload, grey_of(canvas), salient, grid_for, roomy, settings)
+    finished = finish(canvas, payload, candidates, salient, settings.robustness)
+    recipe = new_recipe(
+        "qrart",
+        payload=payload,
+        image=describe_input(path),
+        size=size,
+        code=asdict(settings),
+        placement=asdict(placement),
+        **finished.describe(),
+    )
+    return Picture(finished.image, recipe)
+
+
+def _canvas(picture: Image.Image, fit: Fit, size: Size | None, side: int) -> Image.Image:
+    side = min(side, LARGEST_SIDE)
+    if fit is Fit.CROP:
+        return ImageOps.fit(picture, size or (side, side), Image.Resampling.LANCZOS)
+    if size:
+        scale = min(size.width / picture.width, size.height / picture.height)
+    elif fit is Fit.PAD:
+        scale = side / max(picture.size)
+    else:
+        scale = min(side / min(picture.size), LARGEST_SIDE / max(picture.size))
+    width, height = (max(round(length * scale), 1) for length in picture.size)
+    whole = picture.resize((width, height), Image.Resampling.LANCZOS)
+    return ImageOps.pad(whole, size or (side, side), color="white") if fit is Fit.PAD else whole
+
+
+def _place(canvas: tuple[int, int], placement: Placement, side: int) -> Grid:
+    """As near to the chosen centre as it can be and stay whole."""
+    extent = min(canvas) * placement.scale
+    module = extent / (side + 2 * _BORDER)
+    x, y = (
+        min(max(share * length - extent / 2, 0), length - extent) + _BORDER * module
+        for share, length in zip(placement.centre, canvas, strict=True)
+    )
+    return Grid(x, y, module, module, side)

@@ -1,0 +1,173 @@
+"""A code from a prompt: the paper's two stages with steering between them, then projection."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import ControlNetModel
+from PIL import Image
+from torch import Tensor
+
+from genkit.checkpoint.model import ROOT, Checkpoint
+from genkit.diffusion.generate import sampling_recipe
+from genkit.diffusion.loop import Predictor, Start, denoise
+from genkit.diffusion.model import Model, Plan, from_image, to_image
+from genkit.diffusion.networks import load_network
+from genkit.diffusion.settings import Sampler, Sampling, Size
+from genkit.diffusion.text import Conditioning
+from genkit.qr import symbol as symbols
+from genkit.qr.attention import saliency
+from genkit.qr.finishing import finish
+from genkit.qr.grid import Grid, grey_of
+from genkit.qr.guidance import Guided, controlled, misread
+from genkit.qr.search import Candidate, search
+from genkit.qr.settings import CodeSettings, Guidance, Method
+from genkit.qr.structure import Level, Role, data_capacity
+from genkit.qr.symbol import Symbol
+from genkit.runtime.errors import InputError
+from genkit.runtime.recipe import Picture
+
+_STEPS = 40
+_CONTROL_SCALE = 1.35
+_SMALLEST_VERSION = 3
+_MODULES_ACROSS = 32  # of a model's own size: 16 pixels each in SD 1, as QR Code Monster likes
+_PIXELS_TO_PROJECT_ON = 16  # for each module; a smaller picture is enlarged
+_SURROUND = 128
+
+
+@dataclass(frozen=True)
+class Painting:
+    """What the model drew, before projection."""
+
+    image: Image.Image
+    first_stage: Image.Image
+    grid: Grid
+    symbol: Symbol
+    plan: Plan
+    module_errors: float  # the share of modules on the wrong side of mid-grey
+
+
+class Painter:
+    def __init__(self, model: Model, controlnet: Checkpoint) -> None:
+        self.model, self._controlnet_name = model, controlnet.name
+        self.controlnet: Any = load_network(ControlNetModel, controlnet, ROOT, model.hardware)
+
+    def qrart(
+        self,
+        prompt: str,
+        payload: str,
+        seed: int,
+        sampling: Sampling | None = None,
+        code: CodeSettings | None = None,
+        guidance: Guidance | None = None,
+    ) -> Picture:
+        code, guidance = code or CodeSettings(), guidance or Guidance()
+        painting = self.paint(prompt, payload, seed, sampling or Sampling(), code, guidance)
+        image, candidate = enlarged(painting)
+        finished = finish(image, payload, [candidate], saliency(image), code.robustness)
+        recipe = sampling_recipe(
+            "qrart",
+            self.model,
+            prompt,
+            seed,
+            painting.plan,
+            payload=payload,
+            controlnet=self._controlnet_name,
+            code=asdict(code),
+            guidance=asdict(replace(guidance, control_scale=self._scale(guidance))),
+            module_errors=round(painting.module_errors, 4),
+            **finished.describe(),
+        )
+        return Picture(finished.image, recipe)
+
+    def paint(
+        self,
+        prompt: str,
+        payload: str,
+        seed: int,
+        sampling: Sampling,
+        code: CodeSettings,
+        guidance: Guidance,
+    ) -> Painting:
+        model = self.model
+        symbol = first_symbol(payload, code)
+        size, grid = canvas_for(model, sampling.size, symbol.side)
+        plan = model.plan(replace(sampling, size=size), _STEPS, Sampler.DDIM)
+        text = model.embed(prompt, plan.negative)
+
+        predictor = self.predictor(text, plan, grid, symbol, guidance)
+        if guidance.method is Method.SRG:
+            predictor = Guided(model, predictor, grid, symbol, guidance)
+        latents = denoise(model, predictor, plan, seed)
+        with torch.no_grad():
+            first_stage = to_image(model.decode(latents))
+        if guidance.method is Method.SRPG:
+            seen = grey_of(first_stage), saliency(first_stage)
+            symbol = search(payload, *seen, lambda _: grid, [symbol.version], code)[0].symbol
+            predictor = self.predictor(text, plan, grid, symbol, guidance)
+            predictor = Guided(model, predictor, grid, symbol, guidance, reference=latents)
+            latents = denoise(model, predictor, plan, seed, Start(latents, guidance.strength))
+        image = model.develop(latents)
+        errors = float(misread(from_image(image), grid, symbol).mean())
+        return Painting(image, first_stage, grid, symbol, plan, errors)
+
+    def predictor(
+        self, text: Conditioning, plan: Plan, grid: Grid, symbol: Symbol, guidance: Guidance
+    ) -> Predictor:
+        """The ControlNet and the U-Net, shown the symbol."""
+        control, scale = _control_picture(plan.size, grid, symbol), self._scale(guidance)
+        return controlled(self.model, self.controlnet, text, control, scale, plan.guidance)
+
+    def _scale(self, guidance: Guidance) -> float:
+        if guidance.control_scale is not None:
+            return guidance.control_scale
+        return self.model.card.control_scale or _CONTROL_SCALE
+
+
+def enlarged(painting: Painting) -> tuple[Image.Image, Candidate]:
+    """With enough pixels in a module to hold a dot."""
+    factor = -(-_PIXELS_TO_PROJECT_ON // int(painting.grid.width))
+    width, height = painting.image.size
+    image = painting.image.resize((width * factor, height * factor), Image.Resampling.LANCZOS)
+    return image, Candidate(painting.symbol, painting.grid.scaled(factor), 0)
+
+
+def first_symbol(payload: str, code: CodeSettings) -> Symbol:
+    """An ordinary code, at level M if that costs no version, as the ControlNet was trained on."""
+    smallest = symbols.smallest_version(payload, code.level or Level.L, code.version)
+    version = code.version or max(smallest, _SMALLEST_VERSION)
+    message = symbols.message_bits(payload, version)
+    level = code.level or (Level.M if len(message) <= data_capacity(version, Level.M) else Level.L)
+    bits = symbols.codewords(message, version, level)
+    masked = [symbols.lay_out(bits, version, level, mask) for mask in range(8)]
+    return min(masked, key=lambda one: abs(one.dark.mean() - 0.5))
+
+
+def canvas_for(model: Model, size: Size | None, side: int) -> tuple[Size, Grid]:
+    """Whole pixels to a module, and modules in step with the latents."""
+    usual = max(model.native_side // _MODULES_ACROSS, 2)
+    if size is None:
+        length = max(-(-usual * (side + 2) // model.cell) * model.cell, model.native_side)
+        size = Size(length, length)
+    module = min(size) // (side + 2)
+    if module < 2:
+        raise InputError(
+            f"--size must be at least {2 * (side + 2)} on each side to hold this code."
+        )
+    step = min(module, model.cell)
+    module -= module % step if module > 2 * model.cell else 0
+    x, y = (max((length - side * module) // 2 // step * step, module) for length in size)
+    return size, Grid(x, y, module, module, side)
+
+
+def _control_picture(size: Size, grid: Grid, symbol: Symbol) -> Tensor:
+    canvas = Image.new("RGB", size, (_SURROUND,) * 3)
+    module, corner = int(grid.width), grid.grown(1)
+    # A light ring belongs around the finders; elsewhere the picture may run on.
+    ring = np.pad(symbol.roles == Role.FINDER, 1, mode="edge")
+    shown = np.kron(ring | np.pad(np.ones_like(symbol.dark), 1), np.ones((module, module), bool))
+    canvas.paste(
+        symbol.render(module, border=1), (int(corner.x), int(corner.y)), Image.fromarray(shown)
+    )
+    return from_image(canvas)

@@ -1,0 +1,118 @@
+"""Noise predictors that draw a picture under a QR symbol: ControlNet, and guidance on top of it."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genkit.diffusion.generate import guide
+from genkit.diffusion.loop import Predictor, Step
+from genkit.diffusion.model import Model
+from genkit.diffusion.text import Conditioning
+from genkit.qr import loss
+from genkit.qr.grid import Grid
+from genkit.qr.settings import Guidance
+from genkit.qr.structure import Bits, Role
+from genkit.qr.symbol import Symbol
+
+# Decodes latents to pixels, and gives the features that the perceptual term compares.
+Perceiver = Callable[[Model, Tensor], tuple[Tensor, list[Tensor]]]
+
+
+def controlled(
+    model: Model,
+    controlnet: Any,
+    text: Conditioning,
+    control: Tensor,
+    scale: float,
+    guidance: float,
+) -> Predictor:
+    dtype = model.hardware.dtype
+    control = control.to(model.hardware.device, dtype)
+
+    def predict(latents: Tensor, step: Step) -> Tensor:
+        def run(rows: slice) -> Tensor:
+            part = text[rows]
+            down, middle = controlnet(
+                latents.to(dtype).expand(len(part), -1, -1, -1),
+                step.timestep,
+                part.tokens.to(dtype),
+                control,
+                scale,
+                added_cond_kwargs=model.added_conditions(latents, part),
+                return_dict=False,
+            )
+            residuals = {
+                "down_block_additional_residuals": down,
+                "mid_block_additional_residual": middle,
+            }
+            return model.predict(latents, step.timestep, part, **residuals)
+
+        return guide(model, run, guidance)
+
+    return predict
+
+
+def decoder_features(model: Model, latents: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The VAE's own features, which come free with the decoding and need no download."""
+    features: list[Tensor] = []
+    decoder = model.vae.decoder
+    with ExitStack() as hooks:
+        for block in (decoder.mid_block, *decoder.up_blocks[:-2]):
+            hooks.enter_context(block.register_forward_hook(lambda *call: features.append(call[2])))
+        return model.decode(latents), features
+
+
+def misread(pixels: Tensor, grid: Grid, symbol: Symbol) -> Bits:
+    """The modules whose centres are on the wrong side of mid-grey."""
+    seen_dark = loss.centres(_modules(pixels.detach(), grid)) < 0.5
+    wrong: Bits = seen_dark.cpu().numpy() != symbol.dark
+    return wrong
+
+
+def _modules(pixels: Tensor, grid: Grid) -> Tensor:
+    return loss.modules_of(pixels, int(grid.x), int(grid.y), int(grid.width), grid.side)
+
+
+@dataclass
+class Guided:
+    """ε + √(1−ᾱ)·∇F, where F = λ₁·SRL + λ₂·perceptual, while the code would not read."""
+
+    model: Model
+    base: Predictor
+    grid: Grid
+    symbol: Symbol
+    settings: Guidance
+    reference: Tensor | None = None  # the first stage's latents; without them this is SRG
+    perceive: Perceiver = decoder_features
+    _reference_features: list[Tensor] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.reference is not None and self.settings.perceptual_weight:
+            with torch.no_grad():
+                self._reference_features = self.perceive(self.model, self.reference)[1]
+
+    @torch.enable_grad()
+    def __call__(self, latents: Tensor, step: Step) -> Tensor:
+        latents = latents.detach().requires_grad_()
+        prediction = self.base(latents, step)
+        clean = step.clean(latents, prediction)
+        pixels, features = self.perceive(self.model, clean)
+        wrong = misread(pixels, self.grid, self.symbol)
+        if self.symbol.correctable(wrong) and not wrong[self.symbol.roles != Role.DATA].any():
+            return prediction.detach()
+        light = torch.from_numpy(~self.symbol.dark).to(pixels.device)
+        total = self.settings.scanning_weight * loss.scanning_loss(
+            _modules(pixels, self.grid), light
+        )
+        if self._reference_features:
+            distance = loss.perceptual_loss(features, self._reference_features)
+            total = total + self.settings.perceptual_weight * distance
+        (gradient,) = torch.autograd.grad(total, latents)
+        # The same shift of ε, written as a shift of x̂ so that it holds for v-prediction too.
+        shift = (1 - step.alpha) / math.sqrt(max(step.alpha, 1e-3)) * gradient
+        return step.implying(latents.detach(), clean.detach() - shift)

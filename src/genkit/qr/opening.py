@@ -1,0 +1,30 @@
+"""The ControlNet that goes with a model, checked from the headers."""
+
+from genkit.checkpoint import families
+from genkit.checkpoint.model import ROOT, Checkpoint
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.diffusion.card import read_card
+from genkit.qr.settings import DEFAULT_CONTROLNET
+from genkit.runtime.errors import InputError
+
+
+def open_controlnet(model: Checkpoint, name: str | None = None) -> Checkpoint:
+    """The named one, or else the model's own companion, or else QR Code Monster."""
+    name = name or read_card(model).controlnet
+    if not name and families.family_of(model) is not families.Family.SD1:
+        raise InputError(
+            f"QR Code Monster fits SD 1.x, and {model.name} is {families.describe(model)}. "
+            "Name a ControlNet that fits with --controlnet."
+        )
+    controlnet = open_checkpoint(name or DEFAULT_CONTROLNET)
+    config = controlnet.config("config.json")
+    if config.get("_class_name") != "ControlNetModel" or ROOT not in controlnet.components:
+        raise InputError(
+            f"{controlnet.name} is not a ControlNet in a diffusers folder or hub repo."
+        )
+    if config.get("cross_attention_dim") != families.text_width(model):
+        raise InputError(
+            f"{controlnet.name} was made for another architecture than {model.name} "
+            f"({families.describe(model)}). Name one that fits with --controlnet."
+        )
+    return controlnet

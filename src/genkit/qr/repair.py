@@ -1,0 +1,52 @@
+"""Mends a code that was made elsewhere, changing only what fails."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from genkit.diffusion.settings import LARGEST_SIDE
+from genkit.qr import decoders
+from genkit.qr.attention import saliency
+from genkit.qr.finishing import finish
+from genkit.qr.recognising import recognise
+from genkit.qr.scanning import scan
+from genkit.qr.settings import CodeSettings
+from genkit.qr.strength import required_score
+from genkit.qr.structure import Level
+from genkit.qr.symbol import smallest_version
+from genkit.runtime import progress
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import read_picture
+from genkit.runtime.recipe import Picture, describe_input, new_recipe
+
+_HEAD_START = 0.2
+
+
+def repair(path: Path, payload: str | None = None, settings: CodeSettings | None = None) -> Picture:
+    settings = settings or CodeSettings()
+    if settings.version or settings.level:
+        raise InputError("--repair keeps the code's own version and level. Leave them out.")
+    if payload is not None:
+        smallest_version(payload, Level.L)
+    picture = read_picture(path)
+    if picture.width * picture.height > 2 * LARGEST_SIDE**2:
+        raise InputError(f"{path} is over the limit of 33 megapixels for --repair. Scale it down.")
+    before = scan(picture, payload)
+    if before.payload is not None and payload not in (None, before.payload):
+        raise InputError(
+            f"The code says '{before.payload}', not '{payload}'. Leave out --url, or use --image."
+        )
+    details = {"repair": describe_input(path), "code": asdict(settings)}
+    details_before = {"score_before": round(before.score, 3)}
+    if any(before.as_saved) and before.score >= required_score(settings.robustness):
+        progress.notice(f"{path} already scans well ({before.score:.0%}), so no pixel was changed.")
+        found = {"score": round(before.score, 3), "decoders": list(decoders.available())}
+        payload = before.payload
+    else:
+        payload, own = recognise(picture, payload or before.payload, settings.standard_padding)
+        finished = finish(
+            picture, payload, [own], saliency(picture), settings.robustness, _HEAD_START
+        )
+        picture, found = finished.image, finished.describe()
+    return Picture(
+        picture, new_recipe("qrart", payload=payload, **details, **details_before, **found)
+    )

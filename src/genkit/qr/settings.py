@@ -1,0 +1,60 @@
+"""What a user may choose about a code, where it sits, and how a model is guided towards it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from genkit.qr.structure import LARGEST_VERSION, Level
+from genkit.runtime.errors import require_range
+
+DEFAULT_CONTROLNET = "monster-labs/control_v1p_sd15_qrcode_monster/v2"
+
+
+@dataclass(frozen=True)
+class CodeSettings:
+    robustness: float = 0.5
+    version: int | None = None
+    level: Level | None = None
+    standard_padding: bool = False
+
+    def __post_init__(self) -> None:
+        require_range("--robustness", self.robustness, 0, 1)
+        require_range("--version", self.version, 1, LARGEST_VERSION)
+
+
+class Fit(StrEnum):
+    CROP = "crop"
+    WHOLE = "whole"
+    PAD = "pad"
+
+
+@dataclass(frozen=True)
+class Placement:
+    fit: Fit = Fit.CROP
+    scale: float = 1.0  # of the picture's shorter side
+    centre: tuple[float, float] = (0.5, 0.5)
+
+    def __post_init__(self) -> None:
+        require_range("--scale", self.scale, 0.05, 1)
+        for share in self.centre:
+            require_range("Each number of --at", share, 0, 1)
+
+
+class Method(StrEnum):
+    SRPG = "srpg"
+    SRG = "srg"
+    CONTROLNET = "controlnet"
+
+
+@dataclass(frozen=True)
+class Guidance:
+    method: Method = Method.SRPG
+    control_scale: float | None = None
+    scanning_weight: float = 500  # λ₁
+    perceptual_weight: float = 3  # λ₂
+    strength: float = 0.6  # the share of the steps that the second stage runs again
+
+    def __post_init__(self) -> None:
+        require_range("--control-scale", self.control_scale, 0, 5)
+        require_range("--scanning-weight", self.scanning_weight, 0, 100_000)
+        require_range("--perceptual-weight", self.perceptual_weight, 0, 100_000)
+        require_range("--strength", self.strength, 0.01, 1)
