@@ -1,0 +1,3 @@
+from genkit.cli.app import main
+
+main()

@@ -1,0 +1,39 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from genkit.cli import options
+from genkit.cli.dualopt import METHOD, Balance, Fast, Grounding
+from genkit.cli.evaluate import Measuring, score_all
+from genkit.cli.options import argument, option
+from genkit.dualopt.prompt_sets import PromptSet
+from genkit.dualopt.settings import Mixing, Mode
+from genkit.dualopt.suite import Suite
+from genkit.runtime.seeds import parse_seeds
+
+_PAPERS = [PromptSet.ANIMALS, PromptSet.ANIMALS_OBJECTS, PromptSet.OBJECTS]
+
+
+def benchmark(
+    folder: Annotated[Path, argument("Where the pictures go. Run it again to resume.")],
+    *,
+    sets: Annotated[
+        list[PromptSet] | None, option(None, "May be repeated. Default: the first three.", "--set")
+    ] = None,
+    modes: Annotated[
+        list[Mode] | None, option(METHOD, "May be repeated. Default: text and dualopt.", "--mode")
+    ] = None,
+    balance: Balance = Mixing.balance,
+    fast: Fast = False,
+    grounding: Grounding = None,
+    choice: options.Choosing,
+    seed: Annotated[str, option(options.SAMPLING, "The paper has 1-64.", "-s", "--seed")] = "1",
+    sampling: options.SamplingOptions,
+    networks: Measuring,
+    report: options.Reporting,
+) -> None:
+    """Draw and score Attend-and-Excite's prompt sets with any model."""
+    mixings = [Mixing(mode, balance, fast) for mode in modes or (Mode.TEXT, Mode.DUALOPT)]
+    suite = Suite(folder, choice, sampling, grounding)
+    pictures = suite.draw(sets or _PAPERS, mixings, parse_seeds(seed))
+    score_all(pictures, replace(networks, device=choice.device), report)

@@ -1,0 +1,134 @@
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+from genkit.cli import options
+from genkit.cli.command import Group
+from genkit.cli.console import Report, printable
+from genkit.cli.options import argument, option
+from genkit.diffusion.prompt import parse_prompt
+from genkit.dualopt import layout
+from genkit.dualopt.planners import reading
+from genkit.dualopt.settings import Mixing
+from genkit.metrics import scoring
+from genkit.metrics.detection import Detector
+from genkit.metrics.intervals import Estimate, estimate
+from genkit.metrics.scoring import Networks, Request, Scorer, Scores
+from genkit.mini import JUDGE
+from genkit.runtime import progress
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import read_picture
+from genkit.runtime.recipe import Recipe, describe_picture
+
+MEASURES = "Measures (`none` turns one off)"
+_SCORED = ("generate", "dualopt")
+
+
+def _networks(
+    detector: Annotated[
+        str | None, option(MEASURES, f"Default: the model's own, or {scoring.DEFAULT_DETECTOR}.")
+    ] = None,
+    clip: Annotated[str | None, option(MEASURES, f"Default: {scoring.DEFAULT_CLIP}.")] = None,
+    captioner: Annotated[
+        str | None, option(MEASURES, f"Default: {scoring.DEFAULT_CAPTIONER}.")
+    ] = None,
+) -> Networks:
+    return Networks(clip, captioner, detector)
+
+
+Measuring = Annotated[Networks, Group(_networks)]
+
+
+def evaluate(
+    paths: Annotated[list[Path], argument("Pictures by generate or dualopt, or folders of them.")],
+    *,
+    networks: Measuring,
+    device: options.Device = None,
+    report: options.Reporting,
+) -> None:
+    """Score pictures against what their recipes asked for, with 95% intervals."""
+    pictures = []
+    for path in paths:
+        if path.is_dir():
+            pictures += [
+                file for file in sorted(path.rglob("*.png")) if _recipe(file, strict=False)
+            ]
+        else:
+            _recipe(path, strict=True)
+            pictures.append(path)
+    if not pictures:
+        raise InputError("Found no picture made by generate or dualopt. Name one, or its folder.")
+    score_all(list(dict.fromkeys(pictures)), replace(networks, device=device), report)
+
+
+def _recipe(path: Path, strict: bool) -> Recipe:
+    """Empty for a picture that is not one to score."""
+    try:
+        recipe: Recipe = describe_picture(path)["recipe"] or {}
+        if recipe.get("command") not in _SCORED or "explains" in recipe:
+            raise InputError(f"{path} has no recipe from generate or dualopt to be scored against.")
+    except InputError as error:
+        if strict:
+            raise
+        progress.notice(f"Skipped: {error}")
+        return {}
+    return recipe
+
+
+def _judge() -> Detector:
+    from genkit.mini.judge import Judge
+
+    return Judge().find
+
+
+def _understand(recipe: Recipe, path: Path) -> tuple[Request, str]:
+    """What the picture was asked to show, and the name of its row."""
+    try:
+        text, model = parse_prompt(recipe["prompt"]).text, recipe["model"]
+        method = recipe["command"]
+        if method == "dualopt":
+            boxes = layout.from_json(json.dumps(recipe["layout"]), path)
+            phrases, edges = [box.phrase for box in boxes], [box.box for box in boxes]
+            method = Mixing(**recipe["mixing"]).label
+        else:
+            subjects = reading.read(text).subjects
+            phrases = [s.phrase for s in subjects for _ in range(min(s.count, layout.MOST_BOXES))]
+            edges = None
+        return Request(
+            text, phrases, edges, str(model.get("detector"))
+        ), f"{model['name']} {method}"
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"The recipe in {path} is damaged ({error!r}).") from error
+
+
+def score_all(pictures: Sequence[Path], networks: Networks, report: Report) -> None:
+    """One row for each folder and method."""
+    scorer = Scorer(networks, {JUDGE: _judge})
+    requests = {path: _understand(_recipe(path, strict=True), path) for path in pictures}
+    rows: dict[tuple[str, str], list[Scores]] = defaultdict(list)
+    each = []
+    with progress.task("Scoring", len(pictures)) as advance:
+        for path, (request, method) in requests.items():
+            scores = scorer.score(read_picture(path), request)
+            rows[str(path.parent), method].append(scores)
+            each.append({"input": str(path), "method": method, **scores})
+            advance(1)
+    for record in each if report.as_json else ():
+        report.result([], record)
+    for (folder, method), scored in rows.items():
+        known = {name: [s[name] for s in scored if s[name] is not None] for name in scored[0]}
+        measures = {name: estimate(values) for name, values in known.items() if values}  # type: ignore[arg-type]
+        cells = [_cell(name, e, len(scored)) for name, e in measures.items()]
+        summary = {"folder": folder, "method": method, "pictures": len(scored)}
+        line = "\t".join([*map(printable, (folder, method, f"n={len(scored)}")), *cells])
+        report.result([line], summary | {name: asdict(e) for name, e in measures.items()})
+        if not measures:
+            progress.notice(f"The detector knows none of the subjects in {folder}.")
+
+
+def _cell(name: str, found: Estimate, pictures: int) -> str:
+    of_fewer = f", of {found.n}" if found.n < pictures else ""
+    return f"{name} {found.mean:.3f} ({found.low:.3f}–{found.high:.3f}{of_fewer})"

@@ -1,0 +1,121 @@
+from pathlib import Path
+from typing import Annotated
+
+from genkit.cli import options, pictures
+from genkit.cli.command import Group
+from genkit.cli.options import option
+from genkit.diffusion.opening import open_model
+from genkit.qr.from_picture import from_picture
+from genkit.qr.opening import open_controlnet
+from genkit.qr.repair import repair as mend
+from genkit.qr.search import versions_for
+from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
+from genkit.qr.structure import Level
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import slug
+
+SOURCE, CODE, PLACE, GUIDE = "What to make it from", "Code", "With --image", "With --prompt"
+
+
+def _code(
+    robustness: Annotated[
+        float, option(CODE, "0 to 1: looks against margin. The default is for print.")
+    ] = CodeSettings.robustness,
+    version: Annotated[int | None, option(CODE, "1 to 40. Default: searched.")] = None,
+    level: Annotated[
+        Level | None, option(CODE, "Error correction. Default: searched.", case_sensitive=False)
+    ] = None,
+    standard_padding: Annotated[
+        bool, option(CODE, "Keep ISO 18004's pad bytes; do not steer them.", "--standard-padding")
+    ] = False,
+) -> CodeSettings:
+    return CodeSettings(robustness, version, level, standard_padding)
+
+
+def _placement(
+    fit: Annotated[Fit, option(PLACE, "Crop to a square, keep the shape, or pad.")] = Placement.fit,
+    scale: Annotated[
+        float, option(PLACE, "The code's share of the shorter side.")
+    ] = Placement.scale,
+    at: Annotated[str, option(PLACE, "The code's centre, from 0 to 1.", metavar="X,Y")] = "0.5,0.5",
+) -> Placement:
+    try:
+        x, y = map(float, at.split(","))
+    except ValueError:
+        raise InputError(f"--at takes X,Y from 0 to 1, such as 0.8,0.5, not '{at}'.") from None
+    return Placement(fit, scale, (x, y))
+
+
+def _guidance(
+    method: Annotated[
+        Method, option(GUIDE, "Two stages, one guided stage, or ControlNet alone.")
+    ] = Guidance.method,
+    control_scale: Annotated[
+        float | None, option(GUIDE, "Default: 1.35, or the model's own.")
+    ] = None,
+    scanning_weight: Annotated[float, option(GUIDE, "λ₁.")] = Guidance.scanning_weight,
+    perceptual_weight: Annotated[float, option(GUIDE, "λ₂.")] = Guidance.perceptual_weight,
+    strength: Annotated[
+        float, option(GUIDE, "The share of steps in stage two.")
+    ] = Guidance.strength,
+) -> Guidance:
+    return Guidance(method, control_scale, scanning_weight, perceptual_weight, strength)
+
+
+def qrart(
+    *,
+    url: Annotated[
+        str | None, option(SOURCE, "What the code says: any text.", metavar="TEXT")
+    ] = None,
+    prompt: Annotated[str | None, option(SOURCE, "Have a model draw this.")] = None,
+    image: Annotated[Path | None, option(SOURCE, "Use this picture; needs no model.")] = None,
+    repair: Annotated[Path | None, option(SOURCE, "Mend this code; needs no model.")] = None,
+    code: Annotated[CodeSettings, Group(_code)],
+    placement: Annotated[Placement, Group(_placement)],
+    guidance: Annotated[Guidance, Group(_guidance)],
+    controlnet: Annotated[
+        str | None, option(GUIDE, "Default: QR Code Monster, or the model's own.")
+    ] = None,
+    choice: options.Choosing,
+    seeds: options.Seeds,
+    sampling: options.SamplingOptions,
+    destination: options.Output,
+    report: options.Reporting,
+) -> None:
+    """Make a picture that scans as a QR code. It is decoded before it is saved."""
+    if sum(source is not None for source in (prompt, image, repair)) != 1:
+        raise InputError("Give exactly one of --prompt, --image and --repair.")
+    if not image and placement != Placement():
+        raise InputError("--fit, --scale and --at go with --image.")
+    if prompt is None and (guidance != Guidance() or controlnet or seeds[1:]):
+        raise InputError(
+            "--method, --controlnet, their weights and several seeds go with --prompt."
+        )
+    if repair:
+        if sampling.size:
+            raise InputError("--repair keeps the picture's size. Leave out --size.")
+        target = destination.file(f"{slug(repair.stem)}-repaired.png", [repair])
+        pictures.save(mend(repair, url, code), target, report)
+        return
+    if url is None:
+        raise InputError("Give the text that the code should hold with --url.")
+    if image:
+        target = destination.file(f"{slug(image.stem)}-qr.png", [image])
+        pictures.save(from_picture(image, url, code, placement, sampling.size), target, report)
+        return
+    words = options.checked_prompt(prompt or "")
+    versions_for(url, code)
+    targets = pictures.claim(destination, f"{words} qr", seeds)
+    checkpoint = open_model(choice)
+    companion = open_controlnet(checkpoint, controlnet)
+
+    from genkit.diffusion.model import Model
+    from genkit.qr.from_prompt import Painter
+
+    painter = Painter(Model.load(choice, checkpoint), companion)
+    pictures.for_each_seed(
+        targets,
+        lambda seed, target: pictures.save(
+            painter.qrart(words, url, seed, sampling, code, guidance), target, report
+        ),
+    )
