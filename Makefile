@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GENKIT := $(BIN)/genkit
+
+.PHONY: demo test lint test-hub test-full-size mini bench pictures
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: .venv/installed
+	$(GENKIT) dualopt "a cat and a rabbit" -m mini -s 1 -o demo/dualopt.png --force
+	$(GENKIT) merge mini mini-night --unet 0.5 --clip 0.3 -o demo/dusk --force
+	$(GENKIT) generate "a cat" -m demo/dusk -s 1 -o demo/dusk.png --force
+	$(GENKIT) qrart --url https://example.com --prompt "a turtle" -m mini -s 1 -o demo/qrart.png --force
+	$(GENKIT) scan demo/qrart.png --expect https://example.com
+
+test: .venv/installed
+	$(BIN)/pytest
+
+test-hub: .venv/installed
+	$(BIN)/pytest -m hub
+
+test-full-size: .venv/installed
+	$(BIN)/pytest -m full_size
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+mini: .venv/installed
+	$(BIN)/python -m genkit.mini.training build/mini
+
+bench: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m pip install --quiet --no-deps amzqr  # it pins an old Pillow
+	for name in qr_pictures qr_ablation merge steps planners; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+pictures: .venv/installed
+	$(BIN)/python docs/pictures/make.py

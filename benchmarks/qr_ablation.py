@@ -1,0 +1,75 @@
+"""The paper's ablation on the miniature, over 30 prompts, before and after projection."""
+
+import argparse
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measuring import row
+from benchmarks.qr_pictures import likeness, reads
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.diffusion.model import Model
+from genkit.diffusion.settings import ModelChoice, Sampling
+from genkit.mini import words
+from genkit.qr.attention import saliency
+from genkit.qr.finishing import finish
+from genkit.qr.from_prompt import Painter, enlarged
+from genkit.qr.settings import CodeSettings, Guidance, Method
+
+URL = "https://example.com"
+PROMPTS = [
+    f"a {s} {p}"
+    for s, p, _ in zip(itertools.cycle(words.SUBJECTS), itertools.cycle(words.PLACES), range(30))
+]
+PROMPTS[24:] = [
+    f"a {a} and a {b}" for a, b in zip(words.ANIMALS[:6], words.ANIMALS[6:], strict=True)
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prompts", type=int, default=len(PROMPTS))
+    arguments = parser.parse_args()
+    painter = Painter(Model.load(ModelChoice("mini")), open_checkpoint("mini-controlnet"))
+    variants = {
+        "ControlNet alone": Guidance(Method.CONTROLNET),
+        "SRG, one stage": Guidance(Method.SRG),
+        "Two stages, λ₂ = 0": Guidance(perceptual_weight=0),
+        "SRPG": Guidance(),
+    }
+    results = {name: [] for name in variants}
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "code.png"
+        for seed, prompt in enumerate(PROMPTS[: arguments.prompts]):
+            first = None
+            for name, guidance in variants.items():
+                painting = painter.paint(prompt, URL, seed, Sampling(), CodeSettings(), guidance)
+                drawn, candidate = enlarged(painting)
+                first = first or drawn
+                scores = [painting.module_errors]
+                for picture in (drawn, finish(drawn, URL, [candidate], saliency(drawn), 0.5).image):
+                    picture.save(path, compress_level=0)
+                    scores += [
+                        np.mean(list(reads(path, URL).values())),
+                        likeness(first, picture)[0],
+                    ]
+                results[name].append(scores)
+    row(
+        "Method",
+        "Module errors",
+        "Read rate",
+        "SSIM to stage 1",
+        "Projected: read rate",
+        "SSIM to stage 1",
+    )
+    for name, scores in results.items():
+        row(name, *(f"{mean:.3f}" for mean in np.mean(scores, axis=0)))
+    gain = (np.array(results["SRPG"]) - results["Two stages, λ₂ = 0"])[:, 2]
+    margin = 1.96 * gain.std(ddof=1) / len(gain) ** 0.5
+    print(f"the perceptual term adds {gain.mean():.3f} ± {margin:.3f} SSIM")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.cli.app import app
+from genkit.diffusion.model import Model
+from genkit.diffusion.settings import ModelChoice
+from genkit.runtime.device import Precision
+from genkit.runtime.errors import GenkitError
+from tests.random_models import SHARED
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no test data at {SHARED}")
+
+
+def fetched(name):
+    """The model's folder, or a skip."""
+    try:
+        return open_checkpoint(name).sources[0]
+    except GenkitError as error:
+        pytest.skip(str(error))
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def ok(self):
+        assert self.code == 0, self.err
+        return self
+
+    @property
+    def paths(self):
+        return [Path(line) for line in self.ok.out.splitlines()]
+
+    @property
+    def path(self):
+        (path,) = self.paths
+        return path
+
+    @property
+    def record(self):
+        return json.loads(self.ok.out)
+
+    def refused(self, *words, code=2):
+        assert (self.code, self.out) == (code, ""), self.err
+        assert "Unexpected" not in self.err and "Traceback" not in self.err, self.err
+        for word in words:
+            assert word in self.err
+
+
+def genkit(*arguments):
+    """The command, in this process."""
+    result = CliRunner().invoke(
+        app, [str(argument) for argument in arguments], catch_exceptions=False
+    )
+    return Run(result.exit_code, result.stdout, result.stderr)
+
+
+def genkit_process(*arguments, python=(), **environment):
+    command = [sys.executable, *python, "-m", "genkit", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    return Run(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GENKIT_MODEL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def mini():
+    return Model.load(ModelChoice("mini", device="cpu", dtype=Precision.FP32))

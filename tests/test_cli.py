@@ -1,0 +1,148 @@
+"""What every command promises, checked on real processes."""
+
+import re
+import resource
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import qrcode
+import torch
+import typer
+from safetensors.torch import save_file
+
+from genkit.cli.app import app
+from genkit.runtime.models import BUILT_IN
+from tests.conftest import genkit, genkit_process
+from tests.random_models import snapshot
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--help"],
+        ["scan", "code.png", "--map"],
+        ["inspect", "mini"],
+        ["inspect", "code.png"],
+        ["layout", "a cat and a dog"],
+        ["merge", "mini", "mini-night", "--dry-run"],
+        ["qrart", "--url", "x", "--image", "code.png"],
+    ],
+    ids=" ".join,
+)
+def test_light_commands_never_import_torch(arguments):
+    qrcode.make("hello").save("code.png")
+    imports = genkit_process(*arguments, python=["-X", "importtime"]).ok.err
+    assert "| genkit.cli.app" in imports and not re.search(r"\| +torch$", imports, re.M)
+
+
+def test_stdout_holds_only_the_path_and_stderr_nothing():
+    run = genkit_process("dualopt", "a cat", "--steps", 1, "-s", 1, "-q", GENKIT_MODEL="mini")
+    assert (run.code, run.out, run.err) == (0, "a-cat-1.png\n", "")
+
+
+def test_an_unreachable_hub_is_an_error_that_offers_the_miniature_and_a_cache_still_works(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "HF_HUB_CACHE": str(tmp_path),
+        }
+        genkit_process("generate", "a cat", **hub).refused(
+            "stable-diffusion-v1-5", "--model mini", code=1
+        )
+        cached = snapshot(tmp_path, "some/model")
+        cached.parent.mkdir()
+        cached.symlink_to(BUILT_IN / "mini")
+        assert (
+            genkit_process("inspect", "some/model", "--json", **hub).record["kind"]
+            == "Stable Diffusion"
+        )
+
+
+def test_a_traceback_needs_debug(monkeypatch):
+    monkeypatch.setattr("genkit.cli.inspect.describe_model", lambda _: 1 / 0)
+    run = genkit("inspect", "mini")
+    assert run.code == 1 and "--debug" in run.err
+    for arguments in (("--debug", "inspect", "mini"), ("inspect", "mini", "--debug")):
+        with pytest.raises(ZeroDivisionError):
+            genkit(*arguments)
+
+
+def test_running_out_of_memory_says_what_to_try(monkeypatch):
+    monkeypatch.setattr(
+        "genkit.cli.inspect.describe_model", lambda _: torch.empty(2**60, dtype=torch.uint8)
+    )
+    genkit("inspect", "mini").refused("--low-memory", code=1)
+
+
+@pytest.fixture
+def overwriting():
+    """A merge that would replace an earlier output, and a check that everything is still whole."""
+    save_file({"w": torch.ones(4_000_000)}, "a.safetensors")
+    Path("out.safetensors").write_text("earlier")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    yield "merge", "a.safetensors", "a.safetensors", "-o", "out.safetensors", "--force"
+    assert {path: path.read_bytes() for path in Path().glob("[!.]*")} == before
+
+
+_STALLS_WHILE_WRITING = """
+import pathlib, signal, time
+from genkit.checkpoint import safetensors_file as file
+from genkit.cli.app import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+stored, calls = file._stored, []
+def stall(*arguments):
+    calls.append(1)
+    if len(calls) == 5:
+        print("writing", flush=True)
+        time.sleep(60)
+    return stored(*arguments)
+file._stored = stall
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_a_kill_while_writing_loses_nothing(overwriting, how):
+    command = [sys.executable, "-c", _STALLS_WHILE_WRITING, *overwriting]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "writing\n"
+        process.send_signal(how)
+    if how != signal.SIGKILL:
+        assert process.returncode == 130 and not list(Path().glob(".*"))
+
+
+def test_a_disk_that_fills_while_writing_loses_nothing(overwriting):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+
+    command = [sys.executable, "-m", "genkit", *overwriting]
+    done = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
+    assert done.returncode == 1 and "Make room" in done.stderr and not list(Path().glob(".*"))
+
+
+@pytest.mark.parametrize("name", [command.name for command in app.registered_commands])
+def test_the_manual_names_every_option(name):
+    manual = "\n".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    command = typer.main.get_command(app).commands[name]
+    options = [o.opts + o.secondary_opts for o in command.params if o.param_type_name == "option"]
+    assert f"genkit {name}" in manual
+    assert [
+        n
+        for n in options
+        if not any(re.search(rf"{one}(?![\w-])", manual) for one in n if one[1] == "-")
+    ] == []
+
+
+def test_the_manuals_python_example_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scripting.md").read_text(), re.S)
+    exec(example, {})
+    assert genkit("scan", "pets-qr.png", "--expect", "https://example.com").ok

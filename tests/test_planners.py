@@ -1,0 +1,204 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from genkit.dualopt.layout import Box, locate
+from genkit.dualopt.planners import lexicon
+from genkit.dualopt.planners.choosing import Planner
+from genkit.runtime.errors import InputError
+from tests import planner_scores
+from tests.conftest import genkit, needs_shared
+
+plan = Planner().plan
+
+
+@pytest.mark.parametrize(
+    ("prompt", "phrases"),
+    [
+        ("a cat and a rabbit", ["a cat", "a rabbit"]),
+        ("cat and dog", ["a cat", "a dog"]),
+        ("cat, dog and bird", ["a cat", "a dog", "a bird"]),
+        ("Two mice and 1 Red Balloon in the meadow", ["a mouse"] * 2 + ["a Red Balloon"]),
+        (
+            "a photo of a (black and white cat:1.2), 8k, highly detailed, by Van Gogh",
+            ["a black and white cat"],
+        ),
+        ("wolves running across a snowy field", ["a wolf"] * 2),
+        ("a cup of tea and a pair of glasses", ["a cup of tea", "glasses"]),
+        ("an orange and a banana", ["an orange", "a banana"]),
+        ("a fox in the tundra without a hat", ["a fox"]),
+        ("a dog chases a ball and the dog jumped", ["a dog", "a ball"]),
+        ("a bear with a red table", ["a bear", "a red table"]),
+        ("a tent to the left of a lake", ["a tent", "a lake"]),
+    ],
+)
+def test_subjects(prompt, phrases):
+    assert [box.phrase for box in plan(prompt)] == phrases
+
+
+def side(prompt):
+    """Where the cat is, seen from the other subject."""
+    cat, other = (b.box for b in sorted(plan(prompt), key=lambda box: "cat" not in box.phrase))
+    dx, dy = (cat[i] + cat[i + 2] - other[i] - other[i + 2] for i in (0, 1))
+    return (
+        ("left" if dx < 0 else "right") if abs(dx) > abs(dy) else ("above" if dy < 0 else "below")
+    )
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("a cat to the right of a dog", "right"),
+        ("a dog on the left side of a cat", "right"),
+        ("a cat on the right and a dog on the left", "right"),
+        ("to the right of a cat is a dog", "left"),
+        ("a cat sleeping under a table", "below"),
+        ("a bird flying above a cat", "below"),
+        ("a cat sitting on a chair", "above"),
+        ("a cat beside a dog", "left"),
+        ("a cat with a crown", "below"),
+    ],
+)
+def test_relations(prompt, expected):
+    assert side(prompt) == expected
+
+
+def test_what_is_held_lies_inside_its_holder():
+    girl, apple = (box.box for box in plan("a girl holding an apple"))
+    assert girl[0] < apple[0] and girl[1] < apple[1] and apple[2] <= girl[2] and apple[3] <= girl[3]
+
+
+_WORDS = [
+    "cat",
+    "dogs",
+    "hat",
+    "red",
+    "three",
+    "2",
+    "pair",
+    "sits",
+    ",",
+    "left",
+    "top",
+    "holding",
+    "wearing",
+]
+
+
+@given(
+    st.lists(
+        st.sampled_from(_WORDS * 4 + ["a", "the", "of", "on", "in"] * 6 + sorted(lexicon.CLOSED)),
+        max_size=14,
+    ),
+    st.floats(0.2, 5),
+)
+def test_any_words_give_a_usable_plan_or_a_message(words, aspect):
+    prompt = " ".join(words)
+    try:
+        boxes = plan(prompt, aspect)
+    except InputError as error:
+        assert "no subject" in str(error) or "limit" in str(error)
+    else:
+        assert len(locate(boxes, prompt)) == len(boxes)
+
+
+def test_no_subject_and_too_many():
+    genkit("layout", "a beautiful sunset").refused("--box", "--planner")
+    genkit("layout", "1000000000000 cats").refused("30")
+
+
+def test_a_layout_can_be_drawn():
+    assert Image.open(genkit("layout", "a cat", "--size", "512x256", "-o", "a.png").path).size == (
+        512,
+        256,
+    )
+
+
+@needs_shared
+@pytest.mark.parametrize("name", planner_scores.SETS)
+def test_the_default_planner_on_real_prompts(name):
+    assert planner_scores.score(plan, name, planner_scores.prompts(name)) >= 0.95
+
+
+GOOD = json.dumps({"boxes": [{"phrase": "a cat", "box": [0.1, 0.2, 0.5, 0.9]}]})
+
+
+@pytest.fixture
+def endpoint():
+    """A server on loopback that gives the queued replies: text, a status, or None for silence."""
+    replies, requests, done = [], [], threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append((self.path, self.headers["Authorization"], body))
+            if (reply := replies.pop(0)) is None:
+                done.wait(5)
+                return
+            self.send_response(reply if isinstance(reply, int) else 200)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def ask(*queued):
+        replies[:] = queued
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        options = (
+            "--planner",
+            url,
+            "--planner-model",
+            "m",
+            "--planner-timeout",
+            0.5 if None in queued else 20,
+        )
+        return genkit("layout", "a cat", *options), requests
+
+    yield ask
+    done.set()
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_bad_reply_is_sent_back_with_its_fault(endpoint, monkeypatch):
+    monkeypatch.setenv("GENKIT_PLANNER_KEY", "secret")
+    run, requests = endpoint(
+        GOOD.replace("cat", "dog"), "Sorry!", f"Sure:\n```json\n{GOOD}\n``` {{ok}}"
+    )
+    assert Box.parse(run.ok.out.strip()) == Box("a cat", (0.1, 0.2, 0.5, 0.9))
+    assert requests[0][:2] == ("/v1/chat/completions", "Bearer secret")
+    assert "not in the prompt" in requests[1][2]["messages"][-1]["content"]
+
+
+def test_openais_key_goes_to_no_one_else(endpoint, monkeypatch):
+    monkeypatch.delenv("GENKIT_PLANNER_KEY", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    assert endpoint(GOOD)[1][0][1] is None
+
+
+def test_a_server_without_schemas_is_asked_again_without_one(endpoint):
+    run, requests = endpoint(400, GOOD)
+    assert run.ok and ["response_format" in body for *_, body in requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("replies", "word"),
+    [
+        (["no"] * 3, "3 tries"),
+        ([401], "GENKIT_PLANNER_KEY"),
+        ([302], "302"),
+        ([None], "--planner-timeout"),
+    ],
+)
+def test_an_endpoint_that_fails_is_a_clear_error(endpoint, replies, word):
+    endpoint(*replies)[0].refused(word, code=1)

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import qrcode
+import torch
+import zxingcpp
+from hypothesis import given
+from hypothesis import strategies as st
+from qrcode import util
+
+from genkit.qr import decoders, loss, steering, structure, symbol
+from genkit.qr.grid import Grid
+from genkit.qr.scanner_model import ScannerModel
+from genkit.qr.structure import Level
+from genkit.runtime.errors import InputError
+
+URL = "https://example.com/genkit"
+
+
+def plain(payload, version, level, mask=0, turns=0):
+    bits = symbol.codewords(symbol.message_bits(payload, version), version, level)
+    return symbol.lay_out(bits, version, level, mask, turns)
+
+
+@pytest.mark.parametrize("version", range(1, 41))
+def test_a_standard_symbol_is_the_one_that_qrcode_makes(version):
+    level, mask = list(Level)[version % 4], version % 8
+    theirs = qrcode.QRCode(version, level.code, border=0, mask_pattern=mask)
+    theirs.add_data("a.b/c", optimize=0)
+    assert plain("a.b/c", version, level, mask).dark.tolist() == theirs.get_matrix()
+
+
+_PAYLOADS = st.one_of(
+    st.text(min_size=1, max_size=40),
+    st.text("0123456789", min_size=1, max_size=60),
+    st.text(util.ALPHA_NUM.decode(), min_size=1, max_size=60),
+)
+
+
+@given(_PAYLOADS, st.sampled_from(Level), st.integers(0, 9), st.integers(0, 3), st.integers(0, 999))
+def test_a_steered_symbol_says_the_payload_and_spends_no_correction(
+    payload, level, more, turns, seed
+):
+    version = symbol.smallest_version(payload, level) + more
+    wish = np.random.default_rng(seed).normal(size=(structure.side_of(version),) * 2)
+    message = symbol.message_bits(payload, version)
+    steered = list(steering.candidates(message, version, level, turns, wish))[seed % 8]
+    (read,) = zxingcpp.read_barcodes(steered.render(4).rotate(-90 * turns), is_pure=True)
+    assert read.bytes == payload.encode() and read.extra["UEC"] == 1
+    free = max(structure.data_capacity(version, level) - symbol.fixed_length(message), 0)
+    assert (steered.dark == (wish > 0))[steered.roles == structure.Role.DATA].sum() >= free
+
+
+def test_steering_gets_the_most_wanted_modules():
+    wish = np.full((37, 37), -0.01)
+    wish[12:25, 12:25] = 1
+    steered = next(steering.candidates(symbol.message_bits(URL, 5), 5, Level.L, 1, wish))
+    standard = plain(URL, 5, Level.L, turns=1)
+    assert steered.dark[12:25, 12:25].mean() > 0.85 > 0.65 > standard.dark[12:25, 12:25].mean()
+    unsteered = steering.candidates(
+        symbol.message_bits(URL, 5), 5, Level.L, 1, wish, steering.ALL_FIXED
+    )
+    assert np.array_equal(next(unsteered).dark, standard.dark)
+
+
+@pytest.mark.parametrize(("version", "level"), [(2, Level.M), (5, Level.Q), (8, Level.H)])
+def test_what_is_called_correctable_is_what_a_decoder_corrects(version, level):
+    sound = plain("hello", version, level, turns=1)
+    block = sound.blocks[-1]
+    for errors in (block.correctable, block.correctable + 1):
+        wrong = np.zeros(sound.side**2, bool)
+        wrong[block.modules[::8][:errors]] = True
+        wrong = wrong.reshape(sound.side, -1)
+        damaged = symbol.Symbol(version, level, 0, sound.dark ^ wrong)
+        assert (
+            bool(decoders.zxing(damaged.render(3)))
+            == sound.correctable(wrong)
+            == (errors == block.correctable)
+        )
+
+
+def test_the_limit_is_exact_and_stated():
+    assert symbol.smallest_version("x" * 2953, Level.L) == 40
+    with pytest.raises(InputError, match="2,953"):
+        symbol.smallest_version("x" * 2954, Level.L)
+    with pytest.raises(InputError, match="at most 7 bytes"):
+        symbol.smallest_version("x" * 8, Level.H, version=1)
+
+
+def test_the_scanner_models_gradient_is_its_margins():
+    rng = np.random.default_rng(0)
+    grey, push = rng.random((2, 100, 100))
+    model = ScannerModel(grey, push, Grid(8, 8, 4, 4, 21), plain("a", 1, Level.L), miss=0.2)
+    amounts, nudge = rng.random((2, 21, 21))
+    weights = rng.normal(size=model.margins(amounts).shape)
+    change = ((model.margins(amounts + nudge) - model.margins(amounts)) * weights).sum()
+    assert (model.pull_back(weights) * nudge).sum() == pytest.approx(change, rel=1e-4)
+
+
+def test_the_scanning_loss_by_hand():
+    grey = torch.tensor([[0.25, 0.9], [0.95, 0.1]])
+    light = torch.tensor([[True, True], [False, False]])
+    modules = grey[..., None, None].repeat(1, 1, 20, 20)
+    modules[0, 1, :3] = 0  # off the centre of a module that is already right
+    assert loss.scanning_loss(modules, light).item() == pytest.approx((2 * 0.4 + 2 * 0.5) / 4)

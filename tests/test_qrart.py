@@ -1,0 +1,250 @@
+import csv
+import importlib.util
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import qrcode
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
+
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.diffusion.settings import Sampling
+from genkit.qr import decoders, finishing
+from genkit.qr.from_prompt import Painter
+from genkit.qr.projection import with_grey
+from genkit.qr.settings import CodeSettings, Guidance, Method
+from tests.conftest import genkit, needs_shared
+from tests.random_models import SHARED, pixels
+
+URL = "https://example.com/genkit"
+
+
+def scene(size=(600, 600)):
+    picture = ImageOps.colorize(Image.linear_gradient("L").resize(size), "navy", "orange")
+    ImageDraw.Draw(picture).ellipse((200, 180, 420, 400), "yellow", "black", 8)
+    return picture
+
+
+@pytest.fixture
+def picture():
+    scene().save("scene.png")
+    return "scene.png"
+
+
+def made(*options, url=URL):
+    return genkit("qrart", "--url", url, *options, "--json").record
+
+
+def every_decoder_says(path, payload):
+    grey = Image.open(path).convert("L")
+    return all(
+        [read.text for read in decode(grey)] == [payload]
+        for decode in decoders.available().values()
+    )
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        URL,
+        r"WIFI:T:WPA;S:Café \;5G;P:~pa\\ss;;",
+        "BEGIN:VCARD\r\nVERSION:3.0\r\nN:Müller;Zoë\r\nTEL:+49 30 1234\r\nEND:VCARD",
+        "こんにちは 🌸 Привет",
+        "00123456789",
+        " [b]{0}%s ",
+    ],
+)
+def test_the_payload_comes_back_exactly(picture, payload):
+    record = made("--image", picture, url=payload)
+    assert every_decoder_says(record["output"], payload) and record["payload"] == payload
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Image.new("RGB", (300, 300), "black"),
+        Image.new("L", (1, 1), 255),
+        Image.new("RGBA", (40, 900)),
+        Image.new("RGB", (6000, 4000), "gray"),
+    ],
+    ids=["black", "white and tiny", "transparent", "huge"],
+)
+def test_odd_pictures_scan_well(source):
+    source.save("odd.png", compress_level=1)
+    record = made("--image", "odd.png")
+    assert record["score"] >= 0.9 and every_decoder_says(record["output"], URL)
+
+
+def test_robustness_trades_looks_for_margin(picture):
+    original = np.array(scene().resize((768, 768)), float)
+    paths = [made("--image", picture, "--robustness", r)["output"] for r in (0, 0.5, 1)]
+    changes = [np.abs(np.array(Image.open(path)) - original).mean() for path in paths]
+    assert changes == sorted(changes) and changes[1] < 20
+
+
+def test_the_symbol_can_be_pinned(picture):
+    record = made("--image", picture, "--version", 7, "--level", "q", "--standard-padding")
+    assert (record["symbol"]["version"], record["symbol"]["level"]) == (7, "Q")
+
+
+def test_a_small_code_sits_where_it_is_put_and_spares_the_rest():
+    scene((1200, 600)).save("wide.png")
+    record = made(
+        "--image", "wide.png", "--fit", "whole", "--size", 1200, "--scale", 0.5, "--at", "1,1"
+    )
+    result = np.array(Image.open(record["output"]))
+    changed = np.argwhere((result != np.array(scene((1200, 600)))).any(-1))
+    assert result.shape == (600, 1200, 3) and (changed.min(0) >= (300, 900)).all()
+    assert genkit("scan", record["output"], "--json").record["score"] >= 0.9
+
+
+def test_a_change_of_grey_keeps_the_hue():
+    colours = Image.fromarray(np.array([[[200, 40, 40], [20, 60, 220]]], np.uint8))
+    for change in (-0.15, 0.5):
+        after = with_grey(colours, np.full((1, 2), change))
+        before_hue, after_hue = (np.array(p.convert("HSV"), int)[..., 0] for p in (colours, after))
+        assert np.abs(before_hue - after_hue).max() <= 1
+        assert np.array(after.convert("L")) == pytest.approx(
+            np.array(colours.convert("L")) + 255 * change, abs=1.5
+        )
+
+
+def test_a_code_that_does_not_scan_is_never_saved(picture, monkeypatch):
+    monkeypatch.setattr(finishing, "project", lambda picture, *_: picture)
+    genkit("qrart", "--url", URL, "--image", picture, "--size", 200).refused("did not scan", code=1)
+    assert [path.name for path in Path().iterdir()] == [picture]
+
+
+def test_without_zbar_it_works_and_says_so(picture, monkeypatch):
+    monkeypatch.setattr(decoders, "available", lambda: {"zxing": decoders.zxing})
+    run = genkit("qrart", "--url", URL, "--image", picture)
+    assert "libzbar" in run.err and "libzbar" in genkit("scan", run.path).ok.err
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        (("--url", URL), "exactly one"),
+        (("--image", "scene.png"), "--url"),
+        (("--url", "", "--image", "scene.png"), "empty"),
+        (("--url", "x" * 3000, "--prompt", "a cat"), "2,953"),
+        (("--url", URL, "--image", "scene.png", "--size", 64), "--size"),
+        (("--url", URL, "--image", "scene.png", "-o", "scene.png", "--force"), "input"),
+        (("--url", URL, "--repair", "scene.png"), "--image"),
+    ],
+)
+def test_bad_input_is_named(picture, options, word):
+    genkit("qrart", *options).refused(word)
+
+
+def broken_code(payload, version, level, mask, turns):
+    """A code made elsewhere: faint, smudged, off-centre, and with a finder painted over."""
+    code = qrcode.QRCode(version, level, box_size=12, border=0, mask_pattern=mask)
+    code.add_data(payload)
+    drawn = code.make_image().get_image().convert("RGB")
+    ImageDraw.Draw(drawn).rectangle((10, 10, 74, 74), "gray")
+    picture = scene((760, 700))
+    box = (130, 60, 130 + drawn.width, 60 + drawn.height)
+    drawn = drawn.rotate(90 * turns).filter(ImageFilter.GaussianBlur(2))
+    picture.paste(Image.blend(picture.crop(box), drawn, 0.4), box)
+    picture.save("broken.png")
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("payload", "version", "level", "mask", "turns"),
+    [(URL, 3, "Q", 2, 0), ("tel:" + "1234567890" * 3, 4, "H", 7, 1), (URL, 8, "M", 4, 3)],
+)
+def test_repair_finds_the_codes_own_symbol(payload, version, level, mask, turns):
+    before = broken_code(payload, version, getattr(qrcode, f"ERROR_CORRECT_{level}"), mask, turns)
+    assert genkit("scan", "broken.png").code == 1
+    record = genkit("qrart", "--repair", "broken.png", "--json").record
+    assert record["symbol"] == {"version": version, "level": level, "mask": mask, "turns": turns}
+    assert record["code_box"][:2] == pytest.approx([130, 60], abs=2) and record["score"] >= 0.9
+    assert every_decoder_says(record["output"], payload)
+    assert np.abs(np.array(Image.open(record["output"]), float) - np.array(before)).mean() < 6
+    genkit("qrart", "--repair", "broken.png", "--url", "other").refused(payload)
+
+
+def test_a_good_code_is_left_alone():
+    qrcode.make(URL).get_image().convert("RGB").save("good.png")
+    run = genkit("qrart", "--repair", "good.png")
+    assert pixels(run.path) == pixels("good.png") and "already" in run.err
+
+
+def test_scan_reports_each_picture_and_fails_if_any_does(picture):
+    qrcode.make("two\nlines\x1b[2J").save("good.png")
+    assert genkit("scan", "good.png").ok.out == "1.00\tgood.png\ttwo\\nlines\\x1b[2J\n"
+    assert genkit("scan", "good.png", "--expect", "other").code == 1
+    run = genkit("scan", picture, "good.png", "--json")
+    assert run.code == 1 and [json.loads(line)["ok"] for line in run.out.splitlines()] == [
+        False,
+        True,
+    ]
+
+
+def test_the_map_marks_the_modules_that_are_wrong():
+    code = (
+        qrcode.make(URL, box_size=16, error_correction=qrcode.ERROR_CORRECT_H)
+        .get_image()
+        .convert("RGB")
+    )
+    spot = (320, 320, 352, 352)
+    code.paste(ImageOps.invert(code.crop(spot)), spot)
+    code.save("spot.png")
+    drawn = Image.open(genkit("scan", "spot.png", "--map", "--json").record["output"])
+    red = np.argwhere((np.array(drawn) == (0xE0, 0, 0)).all(-1)) * code.width / drawn.width
+    assert [*red.min(0), *red.max(0)] == pytest.approx(spot, abs=4)
+
+
+@pytest.mark.parametrize("method", Method)
+def test_a_prompt_gives_a_code_that_scans(method):
+    record = made("--prompt", "a turtle", "-m", "mini", "--method", method, "--steps", 6, "-s", 1)
+    assert every_decoder_says(record["output"], URL) and record["score"] >= 0.9
+
+
+def test_guidance_cuts_module_errors_and_the_perceptual_term_holds_the_picture(mini):
+    painter = Painter(mini, open_checkpoint("mini-controlnet"))
+
+    def paint(**settings):
+        guidance = Guidance(control_scale=0.5, **settings)
+        return painter.paint("a turtle", URL, 1, Sampling(steps=12), CodeSettings(), guidance)
+
+    def change(painting):
+        return np.abs(np.array(painting.image, float) - np.array(painting.first_stage)).mean()
+
+    alone, free, held = (
+        paint(method=Method.CONTROLNET),
+        paint(perceptual_weight=0),
+        paint(perceptual_weight=100),
+    )
+    assert max(paint(method=Method.SRG).module_errors, free.module_errors) < alone.module_errors / 2
+    assert change(held) < 0.95 * change(free)
+
+
+@pytest.fixture(scope="module")
+def judge():
+    pytest.importorskip("pyzbar.pyzbar", exc_type=ImportError)
+    spec = importlib.util.spec_from_file_location("scan_judge", SHARED / "tools" / "scan_judge.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return lambda path, payload: np.mean(list(module.reads(Path(path), payload).values()))
+
+
+@needs_shared
+def test_real_pictures_satisfy_the_outside_judge(judge):
+    pictures = sorted((SHARED / "data" / "pictures").glob("*.*g"))
+    rates = [judge(made("--image", path)["output"], URL) for path in pictures]
+    assert len(rates) == 19 and np.mean(rates) >= 0.97 and min(rates) >= 0.9
+
+
+@needs_shared
+def test_published_codes_satisfy_the_outside_judge_after_repair(judge):
+    folder = SHARED / "data" / "ai_qr"
+    rows = list(csv.DictReader((folder / "payloads.csv").read_text().splitlines()))
+    rates = [
+        judge(made("--repair", folder / r["file"], url=r["payload"])["output"], r["payload"])
+        for r in rows
+    ]
+    assert sum(rate >= 0.9 for rate in rates) >= 15

@@ -1,0 +1,91 @@
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from genkit.diffusion import loop
+from genkit.merge import sweep
+from genkit.runtime.models import BUILT_IN
+from tests.conftest import genkit
+from tests.random_models import pixels, read_json
+from tests.test_checkpoint import tensors
+
+DRAW = ("--steps", 2, "-s", 4)
+
+
+@pytest.fixture
+def cells(monkeypatch):
+    rows, draw = [], sweep.labelled_grid
+    monkeypatch.setattr(
+        sweep, "labelled_grid", lambda r, *labels: rows.extend(r) or draw(r, *labels)
+    )
+    return rows
+
+
+@pytest.mark.parametrize(("x", "y"), [("unet", "clip"), ("vae", "unet")])
+def test_each_cell_is_merge_then_generate(cells, tmp_path, x, y):
+    axes = "--x", f"{x}=0.3,1", "--y", f"{y}=0,0.6"
+    grid = genkit("sweep", "mini", "mini-night", "--prompt", "a cat", *axes, *DRAW).path
+    assert list(tmp_path.iterdir()) == [tmp_path / grid]
+    for row, down in zip(cells, (0, 0.6), strict=True):
+        for cell, across in zip(row, (0.3, 1), strict=True):
+            model = genkit("merge", "mini", "mini-night", f"--{x}", across, f"--{y}", down).path
+            assert cell.tobytes() == pixels(genkit("generate", "a cat", "-m", model, *DRAW).path)
+
+
+def test_a_vae_axis_denoises_once(cells, monkeypatch):
+    calls, denoise = [], loop.denoise
+    monkeypatch.setattr(loop, "denoise", lambda *arguments: calls.append(1) or denoise(*arguments))
+    assert genkit(
+        "sweep", "mini", "mini-night", "--prompt", "a cat", "--x", "vae=0,0.5,1", *DRAW
+    ).path
+    assert len(calls) == 1 and len({cell.tobytes() for cell in cells[0]}) == 3
+
+
+@pytest.mark.parametrize(
+    "options", [("--x", "size=1"), ("--y", "unet=1"), ("--unet", 1), ("--x", "vae=2")]
+)
+def test_bad_axes_are_refused(options):
+    genkit("sweep", "mini", "mini-night", "--prompt", "a cat", *options).refused()
+
+
+def test_diff_measures_each_component():
+    found = genkit("diff", "mini", "mini-night", "--json", "-o", "chart.png").record
+    a, b = (
+        torch.cat(
+            [t.float().flatten() for n, t in sorted(tensors(m).items()) if n.startswith("unet")]
+        ).double()
+        for m in ("mini", "mini-night")
+    )
+    assert found["components"]["unet"]["distance"] == pytest.approx(
+        float((b - a).norm() / a.norm()), rel=1e-3
+    )
+    assert found["text_encoder_fine_tuned"] and len(found["blocks"]) == 9
+    assert Image.open("chart.png").height > 200
+
+
+def test_diff_finds_the_one_word_and_block_that_moved():
+    shutil.copytree(BUILT_IN / "mini", "tuned")
+    text, unet = (
+        "tuned/text_encoder/model.safetensors",
+        "tuned/unet/diffusion_pytorch_model.safetensors",
+    )
+    state = load_file(text)
+    table = next(tensor for key, tensor in state.items() if "token_embedding" in key)
+    table[read_json(BUILT_IN / "mini/tokenizer/tokenizer.json")["model"]["vocab"]["frog</w>"]] *= -1
+    save_file(state, text)
+    save_file(load_file(unet) | {"conv_out.bias": torch.ones(12).half()}, unet)
+    found = genkit("diff", "mini", "tuned", "--json").record
+    assert found["words"] == {"frog": 2}
+    assert [name for name, block in found["blocks"].items() if block["changed"]] == ["OUT03"]
+    in_prompt = genkit("diff", "mini", "tuned", "--prompt", "a cat and a frog", "--json").record[
+        "words"
+    ]
+    assert next(iter(in_prompt)) == "frog" and in_prompt["cat"] == 0
+
+
+def test_saving_at_another_precision_is_not_fine_tuning():
+    rounded = genkit("convert", "mini", "--dtype", "bf16").path
+    assert "was not fine-tuned" in genkit("diff", "mini", rounded).ok.out
