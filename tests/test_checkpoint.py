@@ -2,8 +2,10 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import diffusers
+import huggingface_hub
 import pytest
 import torch
 import transformers
@@ -258,3 +260,31 @@ def test_a_git_lfs_pointer_and_a_truncated_download_say_so():
     genkit("merge", "mini", "clone").refused("truncated", str(path))
     path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
     genkit("merge", "mini", "clone").refused("Git LFS", str(path))
+
+
+@pytest.mark.parametrize("inside", ["", "v2/"])
+def test_only_the_needed_files_are_fetched_from_the_hub(monkeypatch, inside):
+    wanted = {p.relative_to(BUILT_IN / "mini").as_posix() for p in (BUILT_IN / "mini").rglob("*.*")}
+    unwanted = {
+        "v1-5-pruned.ckpt",
+        "unet/diffusion_pytorch_model.bin",
+        "safety_checker/model.safetensors",
+        "a.png",
+    }
+    listing = SimpleNamespace(
+        siblings=[SimpleNamespace(rfilename=inside + f) for f in wanted | unwanted]
+    )
+    asked = []
+    Path("v2").symlink_to(BUILT_IN / "mini")
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: listing)
+    monkeypatch.setattr(
+        huggingface_hub,
+        "snapshot_download",
+        lambda _, allow_patterns: asked.extend(allow_patterns) or ("." if inside else "v2"),
+    )
+    assert open_checkpoint(f"owner/repo/{inside}", ["unet", "vae", "text_encoder"]).is_diffusion
+    assert set(asked) == {inside + file for file in wanted}
+
+
+def test_a_default_name_is_never_one_that_means_a_built_in_model():
+    assert genkit("convert", genkit("convert", "mini").path).path.name == "mini-copy"

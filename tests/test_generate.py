@@ -147,7 +147,8 @@ def test_the_models_safety_checker_runs(flags):
     [
         (("--size", "65x64"), "multiple of 4"),
         (("--size", "big"), "WIDTHxHEIGHT"),
-        (("--size", "99999"), "4096"),
+        (("--size", "99999"), "8192"),
+        (("--size", "5000"), "4096"),
         (("--steps", 0), "--steps"),
         (("--guidance", "nan"), "--guidance"),
         (("-o", "a.jpg"), ".png"),

@@ -291,7 +291,7 @@ def test_stray_keys_follow_the_stated_rule():
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_missing_component_comes_from_the_model_that_has_it(order):
     run = genkit("merge", *[model("a", 0, without=[VAE, TEXT]), model("b", 4)][::order])
-    assert values(load_file(run.path)) == [2, 4, 4] and "has no vae" in run.err
+    assert values(load_file(run.path)) == [2, 4, 4] and "No vae in a.safetensors" in run.err
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -376,3 +376,74 @@ def test_free_space_is_checked_first(monkeypatch):
 )
 def test_options_that_make_no_sense_are_named(options, word):
     genkit("merge", "mini", "mini-night", *options).refused(word)
+
+
+def test_force_replaces_an_earlier_merge_and_nothing_else():
+    command = "merge", "mini", "mini-night", "--force", "-o"
+    Path("project").mkdir()
+    Path("project/config.json").write_text("{}")
+    genkit(*command, "project").refused("not a model's")
+    assert genkit(*command, "out").path == genkit(*command, "out").path
+    for name in ("NOTES.txt", "unet/precious.safetensors"):
+        Path("out", name).touch()
+        genkit(*command, "out").refused(name)
+        Path("out", name).unlink()
+
+
+def test_donors_can_be_whole_folders():
+    a, b = tensors("mini"), tensors("mini-night")
+    result = tensors(
+        genkit("merge", "mini", "--vae-from", "mini-night", "--clip-from", "mini-night").path
+    )
+    assert same(result, {name: (a if name.startswith("unet") else b)[name] for name in a})
+
+
+def test_sdxl_gives_sd1_its_first_clip_and_not_its_vae():
+    xl_keys = {
+        MIDDLE: torch.ones(2, 2048),
+        UNET + "label_emb.0.0.weight": torch.ones(2, 2),
+        TEXT.replace("cond_stage_model", "conditioner.embedders.0"): torch.full((768,), 5.0),
+        "conditioner.embedders.1.model.ln_final.weight": torch.ones(1280),
+    }
+    a, xl = model("a", 0), model("xl", 5, xl_keys, without=[TEXT])
+    result = merged(a, "--clip-from", xl)
+    assert result.keys() == SHAPES.keys() and values(result) == [0, 5, 0]
+    genkit("merge", a, "--vae-from", xl).refused("other latents")
+
+
+def test_a_component_with_no_ratio_gains_neither_channels_nor_layers():
+    fuser = MIDDLE.replace("attn2.to_k", "fuser.linear")
+    b = model("b", 4, {FIRST: torch.ones(2, 9, 3, 3), fuser: torch.ones(2, 2)})
+    result = merged(model("a", 0), b, "--clip", 0.5)
+    assert {key: tensor.shape for key, tensor in result.items()} == SHAPES
+
+
+def test_a_value_that_is_not_finite_adds_no_difference():
+    b = model("b", 9, {LAST: torch.tensor([9, torch.nan, 9, 9])})
+    options = (
+        "--method",
+        "add-difference",
+        "--base",
+        model("base", 5),
+        "--ratio",
+        1,
+        "--take-finite",
+    )
+    run = genkit("merge", model("a", 2), b, *options)
+    assert load_file(run.path)[LAST].tolist() == [6, 2, 6, 6] and LAST in run.err
+
+
+def test_a_stale_yaml_does_not_change_what_the_output_predicts():
+    Path("out.yaml").write_text('model:\n  params:\n    parameterization: "v"\n')
+    assert genkit("inspect", model("out", 1), "--json").record["prediction"] == "v_prediction"
+    path = genkit("merge", model("a", 0), model("b", 1), "-o", "out.safetensors", "--force").path
+    assert genkit("inspect", path, "--json").record["prediction"] == "epsilon"
+
+
+def test_tokenizers_that_number_words_differently_are_refused():
+    path = Path(shutil.copytree(BUILT_IN / "mini", "other")) / "tokenizer/tokenizer.json"
+    content = read_json(path)
+    ids = content["model"]["vocab"]
+    ids["cat</w>"], ids["dog</w>"] = ids["dog</w>"], ids["cat</w>"]
+    path.write_text(json.dumps(content))
+    genkit("merge", "mini", "other").refused("2 tokens")

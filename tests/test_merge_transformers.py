@@ -1,5 +1,7 @@
 """`merge` on models that are not Stable Diffusion."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import transformers as tf
@@ -89,3 +91,12 @@ def test_any_two_safetensors_files_merge():
         )
     result = load_file(genkit("merge", "a.safetensors", "b.safetensors", "--ratio", 0.75).path)
     assert (result["w"].tolist(), result["steps"].tolist()) == ([3, 3, 3], [0])
+
+
+def test_a_folder_survives_a_trip_through_a_single_file():
+    Path(bert("a", tf.BertForSequenceClassification, 3), "spiece.model").write_bytes(
+        bytes(range(256))
+    )
+    run = genkit("convert", genkit("convert", "a").path, "-o", "back")
+    assert set(loaded(run).values()) == {3}
+    assert Path("back/spiece.model").read_bytes() == bytes(range(256))

@@ -80,7 +80,8 @@ def test_robustness_trades_looks_for_margin(picture):
     original = np.array(scene().resize((768, 768)), float)
     paths = [made("--image", picture, "--robustness", r)["output"] for r in (0, 0.5, 1)]
     changes = [np.abs(np.array(Image.open(path)) - original).mean() for path in paths]
-    assert changes == sorted(changes) and changes[1] < 20
+    plain = np.array(qrcode.make(URL, border=1).get_image().convert("RGB").resize((768, 768)))
+    assert changes[0] < changes[1] < changes[2] < np.abs(plain - original).mean() / 2
 
 
 def test_the_symbol_can_be_pinned(picture):
@@ -248,3 +249,26 @@ def test_published_codes_satisfy_the_outside_judge_after_repair(judge):
         for r in rows
     ]
     assert sum(rate >= 0.9 for rate in rates) >= 15
+
+
+def test_a_picture_kept_whole_keeps_its_pixels_and_its_print_size():
+    scene((1500, 1100)).save("poster.png", dpi=(300, 300))
+    result = Image.open(made("--image", "poster.png", "--fit", "whole", "--scale", 0.5)["output"])
+    assert result.size == (1500, 1100) and result.info["dpi"] == pytest.approx((300, 300), abs=0.1)
+
+
+def test_a_white_logo_on_transparency_stays_visible():
+    logo = Image.new("RGBA", (300, 300))
+    ImageDraw.Draw(logo).ellipse((100, 100, 200, 200), "white")
+    logo.save("logo.png")
+    grey = np.array(Image.open(made("--image", "logo.png")["output"]).convert("L"), float)
+    assert grey[330:440, 330:440].mean() - grey[330:440, 60:170].mean() > 100
+
+
+def test_repair_takes_the_text_from_url_when_nothing_decodes_and_says_so():
+    code = qrcode.make(URL, box_size=16).get_image().convert("RGB")
+    ImageDraw.Draw(code).rectangle((210, 210, 420, 400), "white")
+    code.save("covered.png")
+    genkit("qrart", "--repair", "covered.png").refused("--url")
+    run = genkit("qrart", "--repair", "covered.png", "--url", URL)
+    assert every_decoder_says(run.path, URL) and "could not be checked" in run.err

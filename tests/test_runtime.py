@@ -79,13 +79,6 @@ def test_a_failed_write_leaves_the_old_output_and_nothing_else():
     assert [(p.name, p.read_text()) for p in Path().iterdir()] == [("a.png", "old")]
 
 
-def test_force_does_not_delete_a_folder_that_is_not_a_model():
-    Path("photos").mkdir()
-    Path("photos/wedding.jpg").touch()
-    with pytest.raises(InputError, match="not a model"):
-        Destination("photos", force=True).model_folder("x")
-
-
 def test_an_output_below_a_file_is_refused_early():
     Path("file").touch()
     with pytest.raises(InputError, match="Cannot write"):

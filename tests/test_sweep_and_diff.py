@@ -48,7 +48,9 @@ def test_a_vae_axis_denoises_once(cells, monkeypatch):
     "options", [("--x", "size=1"), ("--y", "unet=1"), ("--unet", 1), ("--x", "vae=2")]
 )
 def test_bad_axes_are_refused(options):
-    genkit("sweep", "mini", "mini-night", "--prompt", "a cat", *options).refused()
+    genkit(
+        "sweep", "mini", "mini-night", "--prompt", "a cat", "--x", "unet=0,1", *options
+    ).refused()
 
 
 def test_diff_measures_each_component():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from genkit.checkpoint.model import (
+    ROOT,
     SCHEDULER_CONFIG,
     UNET,
     Checkpoint,
@@ -19,6 +20,7 @@ from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 CLIP_VOCABULARY = 49408
+_LATENT_SCALES = {False: 0.18215, True: 0.13025}  # by whether the model is SDXL
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 
 
@@ -41,9 +43,28 @@ def family_of(checkpoint: Checkpoint) -> Family | None:
     return _BY_TEXT_WIDTH.get(text_width(checkpoint) or 0)
 
 
-def input_channels(checkpoint: Checkpoint) -> int | None:
+def input_channels(checkpoint: Checkpoint) -> int:
+    """0 if the model has no first convolution."""
     first = checkpoint.weights.get(f"{UNET}/conv_in.weight")
-    return first.shape[1] if first and len(first.shape) == 4 else None
+    return first.shape[1] if first and len(first.shape) == 4 else 0
+
+
+def is_xl(checkpoint: Checkpoint) -> bool:
+    return f"{UNET}/add_embedding.linear_1.weight" in checkpoint.weights
+
+
+def latent_scale(checkpoint: Checkpoint) -> float | None:
+    """The VAE's scaling factor, which tells SDXL's latents from SD's. A bare file does not say."""
+    if config := checkpoint.config("vae/config.json") or checkpoint.config("config.json"):
+        return float(config.get("scaling_factor", _LATENT_SCALES[False]))
+    return _LATENT_SCALES[is_xl(checkpoint)] if family_of(checkpoint) else None
+
+
+def vocabulary(checkpoint: Checkpoint) -> dict[str, int]:
+    """The ids of the tokens, if the model has its own tokenizer."""
+    place = "tokenizer/" if checkpoint.is_diffusion else ""
+    whole = checkpoint.config(f"{place}tokenizer.json").get("model", {}).get("vocab")
+    return whole if isinstance(whole, dict) else checkpoint.config(f"{place}vocab.json")
 
 
 def is_gated(checkpoint: Checkpoint) -> bool:
@@ -54,12 +75,13 @@ def describe(checkpoint: Checkpoint) -> str:
     """The architecture, in words."""
     if not checkpoint.is_diffusion:
         config = checkpoint.config("config.json")
-        named = config.get("architectures") or [config.get("_class_name", "unknown architecture")]
+        unnamed = ", ".join(checkpoint.components).replace(ROOT, "unknown architecture")
+        named = config.get("architectures") or [config.get("_class_name", unnamed)]
         return str(named[0])
     family = family_of(checkpoint)
     if not family:
         return f"custom Stable Diffusion of text width {text_width(checkpoint)}"
-    variant = {9: " inpainting", 8: " pix2pix"}.get(input_channels(checkpoint) or 0, "")
+    variant = {9: " inpainting", 8: " pix2pix"}.get(input_channels(checkpoint), "")
     return f"{family}{variant}{' with GLIGEN layers' if is_gated(checkpoint) else ''}"
 
 
@@ -125,7 +147,7 @@ def _standard_files(checkpoint: Checkpoint, family: Family) -> dict[str, SideFil
     unet = _unet(family) | {"sample_size": side // 8, "in_channels": channels}
     configs = {
         UNET: unet | ({"attention_type": "gated"} if is_gated(checkpoint) else {}),
-        "vae": _vae(side, scaling=0.13025 if xl else 0.18215),
+        "vae": _vae(side, scaling=_LATENT_SCALES[xl]),
     }
     index: dict[str, Any] = {
         "_class_name": pipeline_class(checkpoint),
@@ -151,7 +173,7 @@ def _standard_files(checkpoint: Checkpoint, family: Family) -> dict[str, SideFil
 
 
 def pipeline_class(checkpoint: Checkpoint) -> str:
-    task = {9: "Inpaint", 8: "InstructPix2Pix"}.get(input_channels(checkpoint) or 0, "")
+    task = {9: "Inpaint", 8: "InstructPix2Pix"}.get(input_channels(checkpoint), "")
     stem = {Family.SDXL: "XL", Family.REFINER: "XLImg2Img", None: ""}.get(family_of(checkpoint), "")
     return f"StableDiffusion{stem}{task}Pipeline"
 

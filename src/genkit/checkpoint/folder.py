@@ -1,8 +1,10 @@
 """Which files of a diffusers or transformers folder make up the model."""
 
+import itertools
 import re
 from collections import defaultdict
-from pathlib import PurePosixPath
+from collections.abc import Container
+from pathlib import Path, PurePosixPath
 
 from genkit.checkpoint.model import EXTRA, ROOT
 
@@ -13,6 +15,10 @@ _WEIGHTS = re.compile(
     r"(?:-\d+-of-\d+)?(?:\.(?P<after>fp16|bf16))?\.(?P<format>safetensors|bin)"
 )
 _SIDE_FILE = re.compile(r"(\w[\w.-]*/)?(\w[\w.-]*\.(json|txt|model|spm|jinja)|LICENSE[\w.-]*)")
+_USUAL_FILE = re.compile(
+    r"(model_index|genkit|tokenizer|vocab|added_tokens|special_tokens_map|(\w+_)?config|.*\.index.*)"
+    r"\.json|(vocab|merges)\.txt|\.DS_Store"
+)
 _EXPORTS = ("onnx", "openvino", "coreml")
 
 
@@ -36,6 +42,15 @@ def weight_files(paths: list[str]) -> dict[str, list[str]]:
             choices[component][rank].append(str(path))
     chosen = {component: ranked[min(ranked)] for component, ranked in choices.items()}
     return chosen | ({EXTRA: [EXTRAS_FILE]} if EXTRAS_FILE in paths else {})
+
+
+def strangers(root: Path, rewritten: Container[str]) -> list[str]:
+    """The files in a folder that are neither part of a model nor about to be written again."""
+    found = (path for path in root.rglob("*") if not path.is_dir())
+    files = {path.relative_to(root).as_posix(): path.name for path in itertools.islice(found, 1000)}
+    weights = [path for path, name in files.items() if _WEIGHTS.fullmatch(name)]
+    own = {*weights, EXTRAS_FILE, *(p for p, name in files.items() if _USUAL_FILE.fullmatch(name))}
+    return sorted(path for path in files if not weights or not (path in own or path in rewritten))
 
 
 def missing_shards(files: list[str]) -> int:

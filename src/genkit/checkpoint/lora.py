@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from genkit.checkpoint import families, keymap
@@ -43,7 +44,12 @@ class Lora:
     def parse(cls, text: str) -> Lora:
         """`PATH` or `PATH:STRENGTH`."""
         found = re.fullmatch(r"(.+):\s*([-+]?(?:\d+\.?\d*|\.\d+))", text)
-        return cls(found[1], float(found[2])) if found else cls(text)
+        lora = cls(found[1], float(found[2])) if found else cls(text)
+        if ":" in Path(lora.name).name and not Path(lora.name).exists():
+            raise InputError(
+                f"--lora takes PATH or PATH:SCALE, such as style.safetensors:0.8, not '{text}'."
+            )
+        return lora
 
 
 def is_lora(checkpoint: Checkpoint) -> bool:
@@ -139,4 +145,4 @@ def _baked(weight: Weight, parts: dict[str, Weight], strength: float) -> Weight:
         alpha = float(parts["alpha"].read()) if "alpha" in parts else rank
         return base.addmm_(up, down, alpha=strength * alpha / rank)
 
-    return Weight.computed(weight.dtype, weight.shape, compute, weight.origin)
+    return Weight.computed(weight.dtype_once_changed, weight.shape, compute, weight.origin)

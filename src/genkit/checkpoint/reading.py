@@ -143,7 +143,10 @@ def _marked_prediction(opened: Checkpoint, path: Path) -> Prediction | None:
 
 def _carried_files(path: Path, text: str) -> dict[str, SideFile]:
     try:
-        carried = {name: content.encode() for name, content in json.loads(text).items()}
+        carried = {
+            name: content.encode(errors="surrogateescape")
+            for name, content in json.loads(text).items()
+        }
     except (ValueError, AttributeError) as error:
         raise InputError(f"The configs inside {path} are damaged ({error}).") from error
     return {

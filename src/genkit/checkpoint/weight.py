@@ -74,6 +74,11 @@ class Weight:
     def is_float(self) -> bool:
         return "F" in self.dtype
 
+    @property
+    def dtype_once_changed(self) -> str:
+        """Rounding to 8 bits would undo most of a blend or a LoRA."""
+        return "F16" if self.dtype.startswith("F8") else self.dtype
+
     def read(self) -> Tensor:
         import torch
 

@@ -98,19 +98,21 @@ def _as_file(checkpoint: Checkpoint) -> Arrangement:
     fits = single_file.has_place_for if checkpoint.is_diffusion else _is_root
     if left_out := sorted({component_of(n) for n in checkpoint.weights if not fits(n)}):
         progress.notice(f"A single file has no place for {', '.join(left_out)}: left out.")
-    if not checkpoint.is_diffusion:
-        return Arrangement({"": checkpoint.component(ROOT)}, {}, checkpoint.metadata)
-    stored = single_file.pack(checkpoint)
     metadata = dict(checkpoint.metadata)
-    markers = {"v_pred": checkpoint.prediction is Prediction.V, "ztsnr": checkpoint.zero_snr}
-    for marker, applies in markers.items():
-        found = stored.pop(marker, _made("F32", (0,), marker))
-        stored |= {marker: found} if applies else {}
-    if checkpoint.prediction:
-        is_v = checkpoint.prediction is Prediction.V
-        metadata["modelspec.prediction_type"] = "v" if is_v else "epsilon"
     if carried := _files_to_carry(checkpoint, left_out):
         metadata[FILES_KEY] = json.dumps(carried)
+    if not checkpoint.is_diffusion:
+        return Arrangement({"": checkpoint.component(ROOT)}, {}, metadata)
+    stored = single_file.pack(checkpoint)
+    prediction = families.known_prediction(checkpoint)
+    for marker, applies in {
+        "v_pred": prediction is Prediction.V,
+        "ztsnr": checkpoint.zero_snr,
+    }.items():
+        found = stored.pop(marker, _made("F32", (0,), marker))
+        stored |= {marker: found} if applies else {}
+    if prediction:  # also when it is the usual one: a stale YAML file beside it might disagree
+        metadata["modelspec.prediction_type"] = "v" if prediction is Prediction.V else "epsilon"
     return Arrangement({"": stored}, {}, metadata)
 
 
@@ -122,9 +124,9 @@ def _files_to_carry(checkpoint: Checkpoint, left_out: list[str]) -> dict[str, st
     """The configs, so that the file runs and converts back; a tokenizer unless it is CLIP's."""
     vocabulary = checkpoint.config("text_encoder/config.json").get("vocab_size")
     is_standard = families.family_of(checkpoint) and vocabulary in (None, families.CLIP_VOCABULARY)
-    skipped = (*left_out, "LICENSE", *(["tokenizer"] if is_standard else []))
+    skipped = (*left_out, *(["tokenizer"] if is_standard else []))
     files = {path: file for path, file in checkpoint.files.items() if not path.startswith(skipped)}
-    return {path: file().decode() for path, file in files.items()}
+    return {path: file().decode(errors="surrogateescape") for path, file in files.items()}
 
 
 def _as_folder(checkpoint: Checkpoint) -> Arrangement:

@@ -38,7 +38,12 @@ Predicts = Annotated[
     Prediction | None, option(MODEL, "What the model predicts, if its file does not say.")
 ]
 SizeText = Annotated[
-    str | None, option(SAMPLING, "In pixels. Default: the model's own.", metavar="WIDTHxHEIGHT")
+    str | None,
+    option(
+        SAMPLING,
+        "In pixels. Default: the model's own; 768 for qrart --image.",
+        metavar="WIDTHxHEIGHT",
+    ),
 ]
 
 
@@ -60,7 +65,7 @@ def _destination(
     output: Annotated[
         str | None,
         option(
-            OUTPUT, "Where to write. Default: a new name here.", "-o", "--output", metavar="PATH"
+            OUTPUT, "A file, or a folder to put a new name in.", "-o", "--output", metavar="PATH"
         ),
     ] = None,
     force: Annotated[bool, option(OUTPUT, "Replace the output if it exists.", "--force")] = False,

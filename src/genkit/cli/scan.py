@@ -57,7 +57,10 @@ def _scan_one(path: Path, expect: str | None, target: Target | None, report: Rep
         "score": round(result.score, 3),
         "decoders": list(decoders.available()),
         "missed": result.misses,
+        "others": result.others,
     }
+    if result.others:
+        progress.notice(f"{path} also reads as {progress.some(result.others)}.")
     columns = [f"{result.score:.2f}", str(path), result.payload or ""]
     if target:
         try:

@@ -13,9 +13,7 @@ def sweep(
     models: Models,
     *,
     prompt: Annotated[str, option(GRID, "What to draw in every cell.", show_default=False)],
-    x: Annotated[
-        str, option(GRID, "Across: unet, clip or vae, and ratios.", "--x")
-    ] = "unet=0,0.5,1",
+    x: Annotated[str, option(GRID, "Across: unet, clip or vae, such as unet=0,0.5,1.", "--x")],
     y: Annotated[str | None, option(GRID, "Down, such as clip=0,0.5,1.", "--y")] = None,
     settings: Blending,
     choice: options.Running,

@@ -21,7 +21,9 @@ from genkit.diffusion.safety import SafetyChecker
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning, TextEncoder
 from genkit.runtime import device, models, progress
-from genkit.runtime.errors import GenkitError, InputError
+from genkit.runtime.errors import GenkitError, InputError, require_range
+
+_LARGEST_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,16 @@ class Model:
     def plan(self, sampling: Sampling, steps: int = 25, sampler: Sampler = Sampler.DPMPP) -> Plan:
         """The user's settings, then the model's own, then the method's `steps` and `sampler`."""
         size = sampling.size or Size(self.native_side, self.native_side)
+        require_range("Each side of --size, for a model,", max(size), 1, _LARGEST_SIDE)
         if any(side % self.cell for side in size):
             fitting = "x".join(str(round(side / self.cell) * self.cell) for side in size)
             raise InputError(f"--size must be a multiple of {self.cell}, such as {fitting}.")
         return Plan(
             negative=sampling.negative,
             steps=sampling.steps or self.card.steps or steps,
-            guidance=sampling.guidance or self.card.guidance or 7.5,
+            guidance=(self.card.guidance or 7.5)
+            if sampling.guidance is None
+            else max(sampling.guidance, 1),
             size=size,
             sampler=sampling.sampler or sampler,
         )

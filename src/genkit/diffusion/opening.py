@@ -42,7 +42,7 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
 def _require_text_to_image(checkpoint: Checkpoint) -> None:
     latent_channels = checkpoint.config(f"{VAE}/config.json").get("latent_channels", 4)
     is_refiner = families.family_of(checkpoint) is families.Family.REFINER
-    if is_refiner or families.input_channels(checkpoint) not in (None, latent_channels):
+    if is_refiner or families.input_channels(checkpoint) != latent_channels:
         raise InputError(
             f"{checkpoint.name} ({families.describe(checkpoint)}) edits pictures and cannot draw "
             "one from text alone. Use a text-to-image model."

@@ -13,7 +13,7 @@ from genkit.runtime.errors import InputError, require_range
 
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 MOST_STEPS = 500
-SMALLEST_SIDE, LARGEST_SIDE = 32, 4096
+SMALLEST_SIDE, LARGEST_SIDE = 32, 8192
 
 
 class Sampler(StrEnum):
@@ -50,7 +50,7 @@ class Sampling:
     def __post_init__(self) -> None:
         parse_prompt(self.negative)
         require_range("--steps", self.steps, 1, MOST_STEPS)
-        require_range("--guidance", self.guidance, 1, 100)
+        require_range("--guidance", self.guidance, 0, 100)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ def open_grounded(choice: ModelChoice, grounding: str | None = None) -> Checkpoi
     """The chosen model with gated layers: its own, or those of `grounding` grafted on."""
     checkpoint = open_model(choice, default=grounding or DEFAULT_GROUNDING)
     if not grounding and families.is_gated(checkpoint):
-        return checkpoint
+        return graft(checkpoint, checkpoint)  # older configs do not say that they are gated
     if not grounding and families.family_of(checkpoint) is not families.Family.SD1:
         raise InputError(
             f"GLIGEN fits SD 1.x, and {checkpoint.name} is {families.describe(checkpoint)}. "

@@ -1,6 +1,7 @@
 """How far one model is from another: by component, by block and by word."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from genkit.checkpoint import families
 from genkit.checkpoint.model import Checkpoint, component_of, key_of
 from genkit.checkpoint.weight import Weight, torch_dtype
+from genkit.diffusion.card import read_card
 from genkit.merge import matching
 from genkit.merge.blocks import Blocks
 from genkit.merge.inputs import open_inputs
@@ -113,20 +115,15 @@ def moved_words(difference: Difference, count: int) -> dict[str, float]:
         return {}
     pairs = zip(*(table.read().split(_ROWS_AT_ONCE) for table in tables if table), strict=True)
     moves = torch.cat([relative_move(a.float(), b.float()) for a, b in pairs]).tolist()
-    words = {
-        token.removesuffix("</w>"): moves[index]
-        for token, index in _vocabulary(difference.first).items()
-        if token.endswith("</w>") and token[:-4].isascii() and token[:-4].isalpha()
-        if index < len(moves) and moves[index] and (len(token) > 5 or token in ("a</w>", "i</w>"))
-    }
+    first = difference.first
+    tokens = families.vocabulary(first) or families.clip_vocabulary()
+    # Other tokens are punctuation, or pieces of words.
+    known = read_card(first).vocabulary or re.findall(r"(?<!\S)[a-z]{2,}(?=</w>)", " ".join(tokens))
+    rows = {word: tokens.get(f"{word}</w>", len(moves)) for word in known}
+    words = {word: moves[row] for word, row in rows.items() if row < len(moves) and moves[row]}
     return dict(sorted(words.items(), key=lambda item: -item[1])[:count])
 
 
 def relative_move(a: Tensor, b: Tensor) -> Tensor:
     move: Tensor = (b - a).norm(dim=-1) / a.norm(dim=-1).clamp(min=1e-12)
     return move
-
-
-def _vocabulary(checkpoint: Checkpoint) -> dict[str, int]:
-    whole = checkpoint.config("tokenizer/tokenizer.json").get("model", {}).get("vocab")
-    return whole or checkpoint.config("tokenizer/vocab.json") or families.clip_vocabulary()

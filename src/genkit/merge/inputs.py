@@ -7,7 +7,8 @@ from pathlib import Path
 from genkit.checkpoint import families
 from genkit.checkpoint.model import TEXT_ENCODERS, VAE, Checkpoint, Prediction
 from genkit.checkpoint.reading import open_checkpoint
-from genkit.merge import matching
+from genkit.merge import bodies, matching
+from genkit.merge.donors import open_donor
 from genkit.merge.matching import Part
 from genkit.merge.settings import MergeSettings, Method
 from genkit.runtime.errors import InputError
@@ -18,6 +19,7 @@ class Inputs:
     models: list[Checkpoint]
     base: Checkpoint | None
     donors: dict[Part, Checkpoint]
+    notes: list[str]  # about weights that the models do not share
 
     @property
     def every(self) -> list[Checkpoint]:
@@ -36,16 +38,12 @@ def open_inputs(
     # Whatever is never blended comes from the first model, so it is fetched only once.
     blended = ["unet", VAE, *TEXT_ENCODERS, "extra"] if first.is_diffusion else None
     others = [open_checkpoint(n, blended) for n in (*names[1:], *filter(None, [settings.base]))]
-    matching.require_same_kind([first, *others])
-    wanted = {
-        Part.CLIP: (settings.clip_from, TEXT_ENCODERS),
-        Part.VAE: (settings.vae_from, (VAE,)),
-    }
-    donors = {
-        part: matching.donated(open_checkpoint(name, components), part, first)
-        for part, (name, components) in wanted.items()
-        if name
-    }
+    if not compare_only:
+        matching.require_whole([first, *others])
+    matching.require_same_architecture([first, *others])
+    wanted = {Part.CLIP: settings.clip_from, Part.VAE: settings.vae_from}
+    donors = {part: open_donor(name, part, first) for part, name in wanted.items() if name}
+    notes: list[str] = []
     if first.is_diffusion:
         matching.require_same_components([first, *others, *donors.values()])
         if not compare_only:
@@ -54,9 +52,10 @@ def open_inputs(
         ratios = settings.ratios
         if donors or ratios.blocks or {ratios.unet, ratios.clip, ratios.vae} != {None}:
             raise InputError(f"{first.name} has no U-Net, CLIP or VAE to set apart. Use --ratio.")
-        others = [matching.aligned(first, other) for other in others]
+        others = [bodies.aligned(first, other, notes) for other in others]
+    matching.require_same_tokens([first, *others])
     base = others.pop() if settings.base else None
-    return Inputs([first, *others], base, donors)
+    return Inputs([first, *others], base, donors, notes)
 
 
 def _check_count(count: int, settings: MergeSettings) -> None:

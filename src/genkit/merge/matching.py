@@ -1,12 +1,11 @@
 """Which weights of several models correspond, and whether the models can be merged at all."""
 
+import itertools
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import StrEnum
 
-from genkit.checkpoint import families, keymap, lora, single_file
+from genkit.checkpoint import families, lora
 from genkit.checkpoint.model import (
     EXTRA,
     ROOT,
@@ -15,10 +14,8 @@ from genkit.checkpoint.model import (
     VAE,
     Checkpoint,
     component_of,
-    key_of,
 )
 from genkit.checkpoint.weight import Weight
-from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 FIRST_CONVOLUTION = f"{UNET}/conv_in.weight"
@@ -35,10 +32,14 @@ class Part(StrEnum):
     MODEL = "model"  # all of a model that is not Stable Diffusion
 
 
+def is_buffer(name: str) -> bool:
+    return bool(_BUFFER.search(name))
+
+
 def part_of(name: str, is_diffusion: bool = True) -> Part | None:
     """None for what is never blended: buffers, stray keys, the safety checker."""
     component = component_of(name)
-    if _BUFFER.search(name):
+    if is_buffer(name):
         return None
     if not is_diffusion:
         return Part.MODEL
@@ -68,15 +69,19 @@ def kind_of(checkpoint: Checkpoint) -> str:
     return "CLIP" if is_clip else "model"
 
 
-def require_same_kind(models: Sequence[Checkpoint]) -> None:
+def require_whole(models: Sequence[Checkpoint]) -> None:
     options = {"LoRA": "--lora", "VAE": "--vae-from", "CLIP": "--clip-from"}
     any_diffusion = any(model.is_diffusion for model in models)
     for model in models:
         kind = kind_of(model)
         if kind == "LoRA" or (any_diffusion and kind in options):
             raise InputError(
-                f"{model.name} is a {kind}, not a whole model. Give it to {options[kind]}."
+                f"{model.name} is a {kind}, not a whole model. Give it to {options[kind]}, "
+                "with a whole model to put it in."
             )
+
+
+def require_same_architecture(models: Sequence[Checkpoint]) -> None:
     first = models[0]
     for other in models[1:]:
         types = {model.config("config.json").get("model_type") for model in (first, other)} - {None}
@@ -86,9 +91,9 @@ def require_same_kind(models: Sequence[Checkpoint]) -> None:
 
 
 def different(first: Checkpoint, other: Checkpoint, detail: str = "") -> InputError:
+    both = [f"{m.name} ({families.describe(m)})" for m in (first, other)]
     return InputError(
-        f"{first.name} ({families.describe(first)}) and {other.name} ({families.describe(other)}) "
-        f"have different architectures{detail}. Only models of one architecture merge."
+        f"{' and '.join(both)} have different architectures{detail}. Use models of one kind."
     )
 
 
@@ -119,93 +124,12 @@ def _comparable_shape(name: str, weight: Weight) -> tuple[int, ...]:
     return weight.shape[:1] + weight.shape[2:] if name == FIRST_CONVOLUTION else weight.shape
 
 
-def donated(donor: Checkpoint, part: Part, receiver: Checkpoint) -> Checkpoint:
-    """The VAE or text encoders of a whole model, a bare VAE or a bare CLIP."""
-    bare, kind = donor.component(ROOT), kind_of(donor)
-    files = {path: file for path, file in donor.files.items() if "/" in path}
-    if donor.is_diffusion:
-        weights = {name: w for name, w in donor.weights.items() if part_of(name) is part}
-    elif (part, kind) == (Part.VAE, "VAE"):
-        vae = single_file.unpack_vae(bare)
-        own: tuple[str, ...] = ("encoder.", "decoder.", "quant_conv.", "post_quant_conv.")
-        weights = {f"{VAE}/{key}": weight for key, weight in vae.items() if key.startswith(own)}
-    elif (part, kind) == (Part.CLIP, "CLIP"):
-        text = {keymap.current_clip_key(key): weight for key, weight in bare.items()}
-        second = receiver.weights.get("text_encoder_2/text_model.final_layer_norm.weight")
-        is_second = second and second.shape == text["text_model.final_layer_norm.weight"].shape
-        own = ("text_model.", "text_projection.") if is_second else ("text_model.",)
-        component = TEXT_ENCODERS[bool(is_second)]
-        weights = {f"{component}/{key}": w for key, w in text.items() if key.startswith(own)}
-    else:
-        weights = {}
-    if not weights:
-        raise InputError(f"{donor.name} has no {part.upper()} for --{part}-from to take.")
-    return replace(donor, weights=weights, files=files)
-
-
-def aligned(first: Checkpoint, other: Checkpoint) -> Checkpoint:
-    """Those of another model's weights that blend with the first's, under the first's names.
-
-    A task's head blends only with a head for the same task.
-    """
-    renamed = _under_names_of(first, other)
-    same_task = all(
-        first.config("config.json").get(key) == other.config("config.json").get(key)
-        for key in ("architectures", "id2label")
-    )
-    body = _body(first)
-    shared = {}
-    for name, weight in renamed.items():
-        own, is_body = first.weights.get(name), key_of(name).startswith(body)
-        if own and own.shape != weight.shape and is_body:
-            raise different(first, other, f" ({key_of(name)} is {own.shape} and {weight.shape})")
-        if own and own.shape == weight.shape and (is_body or same_task):
-            shared[name] = weight
-    unshared = [
-        sorted(key_of(name) for name in names if name not in shared and not _BUFFER.search(name))
-        for names in (first.weights, renamed)
-    ]
-    layers = [
-        k for keys in unshared for k in keys if k.startswith(body) and re.search(r"\.\d+\.", k)
-    ]
-    if layers or not shared:
-        raise different(first, other, f" (only one has {(layers or unshared[0])[0]})")
-    if unshared[0]:
-        progress.notice(f"Kept as they are in {first.name}: {progress.some(unshared[0], 8)}.")
-    if unshared[1]:
-        progress.notice(f"Not taken from {other.name}: {progress.some(unshared[1], 8)}.")
-    return replace(other, weights=shared)
-
-
-def _modern(name: str) -> str:
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
-
-
-def _prefix(model: Checkpoint) -> str:
-    """The module that most keys are in, which in a model with a head is its body."""
-    return Counter(key_of(name).split(".")[0] for name in model.weights).most_common(1)[0][0] + "."
-
-
-def _body(first: Checkpoint) -> tuple[str, ...]:
-    """The prefixes of the first model's body. A bare model is all body."""
-    inside = sum(key_of(name).startswith(_prefix(first)) for name in first.weights)
-    embeds_outside = any(
-        re.search(r"embed|^wte\.|^shared\.", key_of(name))
-        and not key_of(name).startswith(_prefix(first))
-        for name in first.weights
-    )
-    return ("",) if embeds_outside or 2 * inside <= len(first.weights) else (_prefix(first),)
-
-
-def _under_names_of(first: Checkpoint, other: Checkpoint) -> dict[str, Weight]:
-    """Bare models have no prefix on their keys, and old ones call LayerNorm's gamma and beta."""
-    spelling = {_modern(name): name for name in first.weights}
-
-    def respelled(old: str, new: str) -> dict[str, Weight]:
-        changed = {_modern(n).replace(f"/{old}", f"/{new}", 1): w for n, w in other.weights.items()}
-        return {spelling.get(name, name): weight for name, weight in changed.items()}
-
-    choices = [respelled("", ""), respelled(_prefix(other), ""), respelled("", _prefix(first))]
-    return max(choices, key=lambda weights: len(weights.keys() & first.weights.keys()))
+def require_same_tokens(models: Sequence[Checkpoint]) -> None:
+    """Row 7 of two embedding tables blends only if it is the same word in both."""
+    known = [(model, tokens) for model in models if (tokens := families.vocabulary(model))]
+    for (first, ours), (other, theirs) in itertools.pairwise(known):
+        if moved := [token for token, index in ours.items() if theirs.get(token, index) != index]:
+            raise InputError(
+                f"{first.name} and {other.name} give {len(moved)} tokens different numbers, such "
+                f"as '{moved[0]}'. Use models with one tokenizer."
+            )

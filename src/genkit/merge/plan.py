@@ -1,13 +1,9 @@
 """A merge as a checkpoint whose weights are computed when they are read."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from genkit.checkpoint import families, lora
 from genkit.checkpoint.model import (
@@ -20,15 +16,12 @@ from genkit.checkpoint.model import (
     key_of,
 )
 from genkit.checkpoint.weight import Weight, dtype_name, joined, narrowed
-from genkit.merge import methods
+from genkit.merge import blending
 from genkit.merge.inputs import Inputs
 from genkit.merge.matching import FIRST_CONVOLUTION, Part, part_of
 from genkit.merge.settings import MergeSettings, Method
 from genkit.merge.shares import Shares
 from genkit.runtime import progress
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -43,16 +36,19 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
     shares = Shares(inputs, settings)
     names = dict.fromkeys(name for model in inputs.every for name in model.weights)
     changes = bool(len(inputs.every) > 1 or settings.loras)
+    components = first.components
     weights, left_out = {}, []
     for name in names:
         part = part_of(name, first.is_diffusion)
         # A moving average of the first model's U-Net would be stale, and some tools prefer it.
         is_stale = changes and name.startswith(f"{EXTRA}/model_ema.")
-        if part and not (component_of(name) == EXTRA and name not in first.weights):
+        # What the first model's component lacks comes in only if that component is blended at all.
+        is_foreign = name not in first.weights and component_of(name) in (EXTRA, *components)
+        if part and not (is_foreign and (component_of(name) == EXTRA or not shares.moves(part))):
             weights[name] = _merged(name, part, inputs, settings, shares)
         elif name in first.weights and not is_stale:
             weights[name] = first.weights[name]
-        elif not name.endswith("position_ids"):
+        elif name in first.weights or not (part or name.endswith("position_ids")):
             left_out.append(key_of(name))
     merged = replace(first, weights=weights, sources=tuple(inputs.sources))
     merged = replace(merged, files=_files(merged, inputs, settings))
@@ -76,12 +72,13 @@ def _merged(
     own = operands[0]
     lacks_base = base is not None and name not in base.weights
     misfit = name != FIRST_CONVOLUTION and any(w.shape != own.shape for w in operands)
-    if lacks_base or misfit or not own.is_float or not own.count:
+    stays = not present[0] and not shares.moves(part) and not settings.take_finite
+    if stays or lacks_base or misfit or not own.is_float or not own.count:
         return own
     method = Method.LINEAR if part in inputs.donors else settings.method
     amounts = shares.amounts(name, part, present)
     operands += [base.weights[name]] if base else []
-    blend = partial(_blend, name, method, settings, amounts)
+    blend = partial(blending.blend, name, method, settings, amounts)
     if name != FIRST_CONVOLUTION or all(w.shape == own.shape for w in operands):
         return blend(operands)
     # Blend the channels that all have. The rest, and so the variant, come from the widest.
@@ -90,54 +87,6 @@ def _merged(
     shared = blend([narrowed(weight, 1, 0, common) for weight in operands])
     rest = narrowed(widest, 1, common, widest.shape[1] - common)
     return replace(joined([shared, rest], axis=1), dtype=shared.dtype) if rest.count else shared
-
-
-def _blend(
-    name: str, method: Method, settings: MergeSettings, amounts: list[float], operands: list[Weight]
-) -> Weight:
-    own = operands[0]
-    # Rounding a blend to 8 bits would undo most of it.
-    dtype = "F16" if own.dtype.startswith("F8") else own.dtype
-    if not method.adds and 1 in amounts and (amounts[0] == 1 or not method.needs_base):
-        whole: Weight | None = operands[amounts.index(1)]
-    else:
-        whole = None if any(amounts[1:]) else own
-    if whole and not settings.take_finite:
-        return own if whole is own else replace(whole, dtype=dtype)
-    chunks = partial(_finite_chunks if settings.take_finite else _chunks, operands)
-
-    def compute() -> Iterator[Tensor]:
-        if whole:
-            return (models[operands.index(whole)] for models in chunks())
-        match method:
-            case Method.LINEAR:
-                return methods.linear(chunks, amounts)
-            case Method.SLERP:
-                return methods.slerp(chunks, amounts[1])
-            case Method.ADD_DIFFERENCE:
-                return methods.add_difference(chunks, amounts[1:])
-            case Method.TRAIN_DIFFERENCE:
-                return methods.train_difference(chunks, amounts[1])
-            case Method.TIES:
-                return methods.ties(chunks, amounts, settings.kept_share, own.count)
-            case Method.DARE:
-                return methods.dare(chunks, amounts, settings.kept_share, f"{settings.seed} {name}")
-
-    return Weight(dtype, own.shape, compute, f"The merge of {own.origin}")
-
-
-def _chunks(operands: Sequence[Weight]) -> Iterator[Sequence[Tensor]]:
-    return zip(*(weight.floats() for weight in operands), strict=True)
-
-
-def _finite_chunks(operands: Sequence[Weight]) -> Iterator[Sequence[Tensor]]:
-    """Each value that is not finite, replaced by that of the first model where it is."""
-    for stored in zip(*(weight.chunks() for weight in operands), strict=True):
-        chunks = [chunk.float() for chunk in stored]
-        sound = chunks[-1]
-        for chunk in reversed(chunks[:-1]):
-            sound = chunk.where(chunk.isfinite(), sound)
-        yield [chunk.where(chunk.isfinite(), sound) for chunk in chunks]
 
 
 def _cast(merged: Checkpoint, settings: MergeSettings) -> dict[str, Weight]:
@@ -178,7 +127,7 @@ def _files(merged: Checkpoint, inputs: Inputs, settings: MergeSettings) -> dict[
 
 def _notes(inputs: Inputs, merged: Checkpoint, left_out: list[str]) -> list[str]:
     first = inputs.models[0]
-    notes: list[str] = []
+    notes = list(inputs.notes)
     if not first.is_diffusion:
         return notes
     for component in ("vae", "text_encoder", "text_encoder_2"):
@@ -186,11 +135,11 @@ def _notes(inputs: Inputs, merged: Checkpoint, left_out: list[str]) -> list[str]
         lacking = [model.name for model in inputs.models if component not in model.components]
         if having and lacking:
             notes.append(
-                f"{', '.join(lacking)} has no {component}: it comes from {', '.join(having)}."
+                f"No {component} in {', '.join(lacking)}: it comes from {', '.join(having)}."
             )
-    if len({families.is_gated(model) for model in inputs.models}) > 1:
+    if families.is_gated(merged) and not all(map(families.is_gated, inputs.models)):
         notes.append("Not every model has GLIGEN's layers: they come from those that do.")
-    if len({families.input_channels(model) for model in inputs.models}) > 1:
+    if any(families.input_channels(merged) > families.input_channels(m) for m in inputs.models):
         notes.append(
             f"The result is {families.describe(merged)}: its extra input channels are kept."
         )

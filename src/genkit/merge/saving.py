@@ -3,10 +3,11 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from genkit.checkpoint import families, writing
+from genkit.checkpoint import families, folder, writing
 from genkit.checkpoint.model import Checkpoint, Layout
 from genkit.merge.inputs import Inputs, open_inputs
 from genkit.merge.plan import Merged, merge
@@ -34,13 +35,15 @@ class Job:
 
 
 def prepare_merge(names: Sequence[str], settings: MergeSettings, destination: Destination) -> Job:
+    if len(names) < 2 and not (settings.loras or settings.clip_from or settings.vae_from):
+        raise InputError("Name a second model to merge with. To copy one, use `genkit convert`.")
     inputs = open_inputs(names, settings)
     merged = merge(inputs, settings)
     for note in merged.notes:
         progress.notice(note)
     recipe = _recipe(inputs, settings, merged)
     checkpoint = replace(merged.checkpoint, metadata=_metadata(recipe))
-    stems = [_stem(model) for model in inputs.every]
+    stems = [_stem(m.name) for m in inputs.every] + [_stem(lora.name) for lora in settings.loras]
     ratios = [f"{part}{ratio:.3g}" for part, ratio in merged.shares.by_part.items() if ratio]
     name = slug(" ".join([*(stem[:24] for stem in stems), *ratios]))
     return _job(checkpoint, checkpoint.layout, name, destination, recipe)
@@ -49,12 +52,16 @@ def prepare_merge(names: Sequence[str], settings: MergeSettings, destination: De
 def prepare_conversion(name: str, settings: MergeSettings, destination: Destination) -> Job:
     """The same path with one input. Its metadata, and so any recipe, is kept."""
     checkpoint = merge(open_inputs([name], settings), settings).checkpoint
+    kept = {
+        key: text for key, text in checkpoint.metadata.items() if key != "modelspec.hash_sha256"
+    }
+    checkpoint = replace(checkpoint, metadata=kept)
     other = Layout.FOLDER if checkpoint.layout is Layout.FILE else Layout.FILE
-    return _job(checkpoint, other, slug(_stem(checkpoint)), destination, {})
+    return _job(checkpoint, other, slug(_stem(checkpoint.name)), destination, {})
 
 
-def _stem(checkpoint: Checkpoint) -> str:
-    name = Path(checkpoint.name)
+def _stem(model: str) -> str:
+    name = Path(model)
     return name.stem if name.suffix in models.WEIGHT_SUFFIXES else name.name
 
 
@@ -62,13 +69,18 @@ def _job(
     checkpoint: Checkpoint, usual: Layout, name: str, destination: Destination, recipe: Recipe
 ) -> Job:
     output = (destination.output or "").lower()
-    if output.endswith(models.WEIGHT_SUFFIXES) and not output.endswith(_FILE_SUFFIX):
-        raise InputError(f"genkit writes no pickles. Give -o a name that ends in {_FILE_SUFFIX}.")
+    suffix = Path(output).suffix
+    if suffix != _FILE_SUFFIX and suffix.startswith((*models.WEIGHT_SUFFIXES, ".safe", ".sft")):
+        raise InputError(f"-o must end in {_FILE_SUFFIX} for a single file, or name a folder.")
     if output.endswith(_FILE_SUFFIX) or (not output and usual is Layout.FILE):
-        layout, target = Layout.FILE, destination.file(name + _FILE_SUFFIX, checkpoint.sources)
+        arrangement = writing.arrange(checkpoint, Layout.FILE)
+        target = destination.file(name + _FILE_SUFFIX, checkpoint.sources)
     else:
-        layout, target = Layout.FOLDER, destination.model_folder(name, checkpoint.sources)
-    return Job(writing.arrange(checkpoint, layout), target, recipe, families.describe(checkpoint))
+        name += "-copy" * (name in models.built_in_names())  # which `-m NAME` would mean
+        arrangement = writing.arrange(checkpoint, Layout.FOLDER)
+        strangers = partial(folder.strangers, rewritten=arrangement.side_files)
+        target = destination.model_folder(name, checkpoint.sources, strangers)
+    return Job(arrangement, target, recipe, families.describe(checkpoint))
 
 
 def _recipe(inputs: Inputs, settings: MergeSettings, merged: Merged) -> Recipe:
@@ -96,7 +108,14 @@ def _recipe(inputs: Inputs, settings: MergeSettings, merged: Merged) -> Recipe:
 
 def _describe(model: Checkpoint) -> dict[str, Any]:
     earlier = model.metadata.get(RECIPE_KEY)
-    return {"name": model.name} | ({"recipe": parse_recipe(earlier, model.name)} if earlier else {})
+    credits = {
+        key: model.metadata.get(f"modelspec.{key}") for key in ("title", "author", "license")
+    }
+    return (
+        {"name": model.name}
+        | {key: text for key, text in credits.items() if text}
+        | ({"recipe": parse_recipe(earlier, model.name)} if earlier else {})
+    )
 
 
 def _metadata(recipe: Recipe) -> dict[str, str]:

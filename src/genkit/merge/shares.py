@@ -20,8 +20,10 @@ class Shares:
         self._blocks = Blocks(first)
         given = settings.ratios
         base, self.by_block = self._blocks.assign(given.blocks) if given.blocks else (None, {})
-        if base is not None and given.clip is not None and Part.CLIP not in inputs.donors:
-            raise InputError("--clip and the first of --blocks both set CLIP. Leave one out.")
+        if base is not None and (given.clip is not None or Part.CLIP in inputs.donors):
+            raise InputError(
+                "CLIP is set twice. Leave out BASE, the first of --blocks, or the other option."
+            )
         named = {
             Part.UNET: given.unet,
             Part.CLIP: given.clip,
@@ -47,6 +49,9 @@ class Shares:
         if self._adds:
             return 1.0 if settings.weights else 0.5
         return 1 - self._weights[0] / sum(self._weights)
+
+    def moves(self, part: Part) -> bool:
+        return any(self.by_block.values()) if part not in self.by_part else bool(self.by_part[part])
 
     def amounts(self, name: str, part: Part, present: Sequence[int]) -> list[float]:
         """One for each model that has the weight. Their sum is 1, unless the method adds."""

@@ -91,7 +91,8 @@ class Sweep:
         across, down = self._axes[0], self._axes[1:]
         rests = [(ratio,) for ratio in down[0].ratios] if down else [()]
         rows = [[cells[(ratio, *rest)] for ratio in across.ratios] for rest in rests]
-        grid = labelled_grid(rows, across.labels, down[0].labels if down else [""])
+        title = f"{' to '.join(parent.name for parent in self.inputs.every)}; seed {seed}: {prompt}"
+        grid = labelled_grid(rows, across.labels, down[0].labels if down else [""], title)
         recipe = sampling_recipe(
             "sweep",
             model,
@@ -142,7 +143,8 @@ def _read_once(inputs: Inputs) -> Inputs:
         return replace(checkpoint, weights=weights)
 
     donors = {part: kept(donor) for part, donor in inputs.donors.items()}
-    return Inputs([*map(kept, inputs.models)], inputs.base and kept(inputs.base), donors)
+    base = inputs.base and kept(inputs.base)
+    return replace(inputs, models=[*map(kept, inputs.models)], base=base, donors=donors)
 
 
 def _public(settings: MergeSettings) -> dict[str, object]:

@@ -20,6 +20,7 @@ from genkit.runtime.errors import GenkitError
 
 _RISES = (0, 0.03, 0.08, 0.16, 0.28, 0.45, 0.7, 1.0, STRONGEST)
 _SYMBOLS_TRIED = 4  # decoders fail on accidents of one symbol, so another is the cheapest cure
+_FINE_STEPS_UP_TO = 15  # version; beyond it a try takes many seconds
 _PATIENCE = 0.15  # how far to rise for every decoder to read the file itself
 _SAFE = 0.8
 
@@ -49,7 +50,8 @@ def finish(
 ) -> Finished:
     """`head_start` begins that much gentler, for a picture that is nearly a code already."""
     gentler = [-head_start * share for share in (1, 0.75, 0.5, 0.25) if head_start]
-    levels = dict.fromkeys(min(max(robustness + r, 0), STRONGEST) for r in (*gentler, *_RISES))
+    rises = _RISES if candidates[0].symbol.version <= _FINE_STEPS_UP_TO else _RISES[::4]
+    levels = dict.fromkeys(min(max(robustness + r, 0), STRONGEST) for r in (*gentler, *rises))
     tried: list[Finished] = []
     required = required_score(robustness)
     with progress.task("Projecting", len(levels)) as advance:
@@ -92,7 +94,12 @@ def _advise(result: Scan, robustness: float) -> None:
     if "zbar" not in decoders.available():
         progress.notice(decoders.ZBAR_MISSING)
     if result.score < _SAFE:
-        cure = "Raise --robustness" if required_score(robustness) < _SAFE else "Shorten the text"
+        too_gentle = required_score(robustness) < _SAFE
+        cure = (
+            "Raise --robustness"
+            if too_gentle
+            else "Use fewer modules (less text, a lower --version)"
+        )
         progress.notice(
             f"The code reads in only {result.score:.0%} of the camera-like tries. {cure}, "
             "or print it large and test it."

@@ -1,5 +1,6 @@
 """A code from a picture, by steering and projection alone."""
 
+import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,7 @@ def from_picture(
     if not roomy:
         raise InputError(
             f"The code would be {min(canvas.size) * placement.scale:.0f} pixels wide and needs "
-            f"{_FEWEST * (side_of(versions[0]) + 2 * _BORDER):.0f}. Raise --size or --scale."
+            f"{math.ceil(_FEWEST * (side_of(versions[0]) + 2 * _BORDER))}. Raise --size or --scale."
         )
     salient = saliency(canvas)
     candidates = search(payload, grey_of(canvas), salient, grid_for, roomy, settings)
@@ -56,18 +57,24 @@ def from_picture(
 
 
 def _canvas(picture: Image.Image, fit: Fit, size: Size | None, side: int) -> Image.Image:
+    """Without `size`, the shorter side is `side`; a picture that is kept whole is not reduced."""
     side = min(side, LARGEST_SIDE)
+    frame = size or Size(side, side)
+    scales = frame.width / picture.width, frame.height / picture.height
     if fit is Fit.CROP:
-        return ImageOps.fit(picture, size or (side, side), Image.Resampling.LANCZOS)
-    if size:
-        scale = min(size.width / picture.width, size.height / picture.height)
-    elif fit is Fit.PAD:
-        scale = side / max(picture.size)
+        scale, canvas = max(scales), ImageOps.fit(picture, frame, Image.Resampling.LANCZOS)
     else:
-        scale = min(side / min(picture.size), LARGEST_SIDE / max(picture.size))
-    width, height = (max(round(length * scale), 1) for length in picture.size)
-    whole = picture.resize((width, height), Image.Resampling.LANCZOS)
-    return ImageOps.pad(whole, size or (side, side), color="white") if fit is Fit.PAD else whole
+        scale = min(scales)
+        if fit is Fit.WHOLE and not size:
+            scale = min(max(*scales, 1), LARGEST_SIDE / max(picture.size))
+        width, height = (max(round(length * scale), 1) for length in picture.size)
+        canvas = picture.resize((width, height), Image.Resampling.LANCZOS)
+        canvas = ImageOps.pad(canvas, frame, color="white") if fit is Fit.PAD else canvas
+    # It prints at the size that the picture would have.
+    canvas.info = {
+        name: tuple(scale * value for value in dpi) for name, dpi in picture.info.items()
+    }
+    return canvas
 
 
 def _place(canvas: tuple[int, int], placement: Placement, side: int) -> Grid:

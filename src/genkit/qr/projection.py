@@ -107,4 +107,6 @@ def with_grey(picture: Image.Image, change: Floats) -> Image.Image:
     room = np.where(chroma > 0, 1 - after, after) / np.maximum(abs(chroma), 1e-6)
     fit = np.minimum(np.minimum(room[:, :1], room[:, 1:2]), np.minimum(room[:, 2:], 1))
     pixels[touched] = ((after + fit * chroma) * 255).round().clip(0, 255)
-    return Image.fromarray(pixels)
+    changed = Image.fromarray(pixels)
+    changed.info = picture.info
+    return changed

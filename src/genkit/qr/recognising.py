@@ -1,6 +1,7 @@
 """Works out which symbol a picture was painted from."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -14,13 +15,21 @@ from genkit.qr.symbol import Symbol
 from genkit.runtime.errors import InputError
 
 _WORKING_SIDE = 1024
+_UPRIGHT = "The code must be dark on light and square to the picture's edges."
 _RESEMBLES = 0.8  # the share of the picture's contrast that must agree with the symbol
+
+
+@dataclass(frozen=True)
+class Recognised:
+    payload: str
+    own: Candidate  # its cost is the share of the picture's contrast that goes against it
+    decoded: bool  # False: the payload is only what the caller said
 
 
 def recognise(
     picture: Image.Image, payload: str | None, standard_padding: bool = False
-) -> tuple[str, Candidate]:
-    """The payload, and the picture's own symbol for it on its grid.
+) -> Recognised:
+    """The picture's own symbol on its grid.
 
     Without `payload`, it is read from the modules, which often works where a decoder does not.
     """
@@ -35,9 +44,7 @@ def recognise(
         )
     payload = payload or read
     if payload is None:
-        raise InputError(
-            "Nothing in the picture decodes. If it is a code, say its text with --url."
-        )
+        raise InputError(f"Nothing in the picture decodes. Say its text with --url. {_UPRIGHT}")
     found = [
         Candidate(one, grid, steering.mismatch(one, wish) / float(abs(wish).sum() + 1e-6))
         for grid, turns in grids[:3]
@@ -47,14 +54,15 @@ def recognise(
     best = min(found, key=lambda candidate: candidate.cost, default=None)
     if best is None or best.cost > 1 - _RESEMBLES:
         raise InputError(
-            f"Found no upright, dark-on-light code for '{payload}' in the picture. "
-            "Check the text, or make a new code from the picture with --image."
+            f"Found no grid of modules that says '{payload}'. {_UPRIGHT} "
+            "To make a new code from the picture, use --image."
         )
     dark = best.symbol.dark
     grid = locating.refine(
         best.grid, lambda g: locating.agreement(locating.darkness(grey, g), dark)
     )
-    return payload, Candidate(best.symbol, grid.scaled(picture.width / small.width), best.cost)
+    own = Candidate(best.symbol, grid.scaled(picture.width / small.width), best.cost)
+    return Recognised(payload, own, decoded=read is not None)
 
 
 def _decode(plain: Symbol) -> list[str]:

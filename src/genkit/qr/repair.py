@@ -28,25 +28,35 @@ def repair(path: Path, payload: str | None = None, settings: CodeSettings | None
     if payload is not None:
         smallest_version(payload, Level.L)
     picture = read_picture(path)
-    if picture.width * picture.height > 2 * LARGEST_SIDE**2:
-        raise InputError(f"{path} is over the limit of 33 megapixels for --repair. Scale it down.")
+    if picture.width * picture.height > LARGEST_SIDE**2:
+        raise InputError(f"{path} is over the limit of 67 megapixels for --repair. Scale it down.")
     before = scan(picture, payload)
     if before.payload is not None and payload not in (None, before.payload):
         raise InputError(
             f"The code says '{before.payload}', not '{payload}'. Leave out --url, or use --image."
         )
-    details = {"repair": describe_input(path), "code": asdict(settings)}
-    details_before = {"score_before": round(before.score, 3)}
     if any(before.as_saved) and before.score >= required_score(settings.robustness):
-        progress.notice(f"{path} already scans well ({before.score:.0%}), so no pixel was changed.")
-        found = {"score": round(before.score, 3), "decoders": list(decoders.available())}
-        payload = before.payload
+        progress.notice(f"{path} already scans well ({before.score:.0%}), so it needed no change.")
+        mended, payload = picture, before.payload
+        details = {"score": round(before.score, 3), "decoders": list(decoders.available())}
     else:
-        payload, own = recognise(picture, payload or before.payload, settings.standard_padding)
+        found = recognise(picture, payload or before.payload, settings.standard_padding)
+        payload = found.payload
+        if not (found.decoded or before.payload):
+            progress.notice(
+                f"Nothing decoded, so the text could not be checked. It is now '{payload}'. "
+                f"{1 - found.own.cost:.0%} of the picture agreed; a sound code is near 100%."
+            )
         finished = finish(
-            picture, payload, [own], saliency(picture), settings.robustness, _HEAD_START
+            picture, payload, [found.own], saliency(picture), settings.robustness, _HEAD_START
         )
-        picture, found = finished.image, finished.describe()
-    return Picture(
-        picture, new_recipe("qrart", payload=payload, **details, **details_before, **found)
+        mended, details = finished.image, finished.describe()
+    recipe = new_recipe(
+        "qrart",
+        payload=payload,
+        repair=describe_input(path),
+        code=asdict(settings),
+        score_before=round(before.score, 3),
+        **details,
     )
+    return Picture(mended, recipe)

@@ -20,6 +20,7 @@ _THUMBNAIL = 290
 class Scan:
     payload: str | None
     tries: dict[tuple[str, str], bool]  # by view and decoder: whether it gave the payload
+    others: list[str]  # what other codes in the picture say
 
     @property
     def score(self) -> float:
@@ -61,7 +62,8 @@ def scan(
             reads |= more
     texts = Counter(read.text for some in reads.values() for read in some)
     payload = expected if expected in texts else max(texts, key=texts.__getitem__, default=None)
-    return Scan(payload, {key: any(r.text == payload for r in some) for key, some in reads.items()})
+    tries = {key: any(read.text == payload for read in some) for key, some in reads.items()}
+    return Scan(payload, tries, sorted({read.text for read in found} - {payload}))
 
 
 def _at_most(grey: Image.Image, side: int) -> Image.Image:

@@ -56,9 +56,9 @@ def _levers(block: Block, first_free: int, by_importance: Indices) -> tuple[Indi
     packed = np.packbits(changes, axis=1)
     pivots = np.zeros(len(changes), np.intp)
     unused = np.ones(len(changes), bool)
-    for bit in by_importance[changes.any(axis=0)[by_importance]].tolist():
-        touching: Bits = (packed[:, bit >> 3] & (128 >> (bit & 7))).astype(bool)
-        chosen = (touching & unused).argmax()
+    for bit in by_importance[changes[:, by_importance].any(axis=0)].tolist():
+        touching = (packed[:, bit >> 3] & (128 >> (bit & 7))).astype(bool)
+        chosen = int((touching & unused).argmax())
         if touching[chosen] and unused[chosen]:
             pivots[chosen], unused[chosen], touching[chosen] = bit, False, False
             packed[touching] ^= packed[chosen]

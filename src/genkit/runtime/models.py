@@ -26,14 +26,16 @@ def locate(name: str, needed: FileChooser) -> Path:
     A hub id is `owner/repo`, and may go on to a folder or a file inside it.
     """
     if name in built_in_names():
+        if Path(name, "model_index.json").exists():
+            progress.notice(f"Using the built-in {name}. For the folder here, write ./{name}.")
         return BUILT_IN / name
     path = Path(name).expanduser()
     if name and path.exists():
         return path
     if not _is_hub_id(name):
         raise InputError(
-            f"There is no model at '{name}'. Give a file, a folder, a hub id such as owner/name, "
-            "or a built-in model: mini, mini-night."
+            f"There is no model at '{name}'. Give a file, a folder or a hub id such as owner/name."
+            + ("" if path.suffix else " The built-in models are mini and mini-night.")
         )
     owner, repository, *inside = name.split("/")
     return _fetch(f"{owner}/{repository}", PurePosixPath(*inside), needed)
@@ -59,34 +61,38 @@ def _is_hub_id(name: str) -> bool:
 
 def _fetch(repository: str, inside: PurePosixPath, needed: FileChooser) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub.errors import RepositoryNotFoundError
 
+    # The hub's client has no one base class for its failures.
     try:
         listing = hub.model_info(repository, timeout=_HUB_TIMEOUT).siblings or []
-        files = [PurePosixPath(file.rfilename) for file in listing]
-        if inside in files:
-            wanted = [inside]
-        else:
-            below = [str(file.relative_to(inside)) for file in files if file.is_relative_to(inside)]
-            wanted = [inside / file for file in needed(below)]
-        if not wanted:
-            loose = [str(file) for file in files if file.suffix in WEIGHT_SUFFIXES]
-            hint = f" Name one of its files: {repository}/{progress.some(loose)}." if loose else ""
-            raise InputError(f"{PurePosixPath(repository, inside)} is not a model folder.{hint}")
-        patterns = [glob.escape(str(file)) for file in wanted]
-        return Path(hub.snapshot_download(repository, allow_patterns=patterns), inside)
-    except InputError:
-        raise
-    except Exception as error:  # the hub's client has no one base class for its failures
+    except Exception as error:
         cached = _cached(repository)
         if cached and (cached / inside).exists():
             return cached / inside
-        kind = InputError if isinstance(error, RepositoryNotFoundError) else GenkitError
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-        raise kind(
-            f"Cannot fetch {repository}, and it is not cached ({reason}). Check the name, your "
-            "connection and `hf auth login`, or work offline with --model mini."
-        ) from error
+        raise _unfetchable(repository, error) from error
+    files = [PurePosixPath(file.rfilename) for file in listing]
+    below = [str(file.relative_to(inside)) for file in files if file.is_relative_to(inside)]
+    wanted = [inside] if inside in files else [inside / file for file in needed(below)]
+    if not wanted:
+        loose = [f"{repository}/{file}" for file in files if file.suffix in WEIGHT_SUFFIXES]
+        hint = f" Name one of its files: {progress.some(loose, 2)}." if loose else ""
+        raise InputError(f"{PurePosixPath(repository, inside)} is not a model folder.{hint}")
+    patterns = [glob.escape(str(file)) for file in wanted]
+    try:
+        return Path(hub.snapshot_download(repository, allow_patterns=patterns), inside)
+    except Exception as error:
+        raise _unfetchable(repository, error) from error
+
+
+def _unfetchable(repository: str, error: Exception) -> GenkitError:
+    from huggingface_hub.errors import RepositoryNotFoundError
+
+    kind = InputError if isinstance(error, RepositoryNotFoundError) else GenkitError
+    reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    return kind(
+        f"Cannot fetch {repository}, and it is not cached ({reason}). Check the name, your "
+        "connection and `hf auth login`, or work offline with --model mini."
+    )
 
 
 def _cached(repository: str) -> Path | None:

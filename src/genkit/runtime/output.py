@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 
 _LONGEST_STEM = 80  # bytes; file systems allow 255 for the whole name
-_MODEL_MARKERS = ("model_index.json", "config.json")
 
 
 def slug(text: str) -> str:
@@ -101,16 +101,24 @@ class Destination:
             )
         if variant:
             path = path.with_stem(f"{path.stem}-{variant}")
-        return self._named(path, inputs, is_folder=False)
+        _refuse_inputs(path, inputs)
+        return self._named(path, is_folder=False)
 
-    def model_folder(self, name: str, inputs: Iterable[Path] = ()) -> Target:
-        """A model's folder: `-o` is the folder itself."""
+    def model_folder(
+        self, name: str, inputs: Iterable[Path], strangers: Callable[[Path], list[str]]
+    ) -> Target:
+        """`-o` is the folder itself. `strangers` lists what else than a model a folder holds."""
         if self.output is None:
             return _writable(Target(Path(name), renumber=True, is_folder=True))
-        return self._named(self._path, inputs, is_folder=True)
+        _refuse_inputs(self._path, inputs)
+        if self._path.is_dir() and (others := strangers(self._path)):
+            raise InputError(
+                f"{self._path} holds files that are not a model's ({progress.some(others, 3)}), "
+                "and would be replaced whole. Give -o a new name."
+            )
+        return self._named(self._path, is_folder=True)
 
-    def _named(self, path: Path, inputs: Iterable[Path], is_folder: bool) -> Target:
-        _refuse_inputs(path, inputs)
+    def _named(self, path: Path, is_folder: bool) -> Target:
         if not os.path.lexists(path):
             return _writable(Target(path, is_folder=is_folder))
         if not (path.is_dir() if is_folder else path.is_file()):
@@ -118,11 +126,8 @@ class Destination:
             raise InputError(f"{path} exists and is not a {kind}. Choose another name with -o.")
         if path.resolve() in (Path.cwd(), *Path.cwd().parents):
             raise InputError(f"{path} holds the working folder. Give -o a new folder's name.")
-        if not (is_folder and not any(path.iterdir())):
-            if is_folder and not any((path / marker).is_file() for marker in _MODEL_MARKERS):
-                raise InputError(f"{path} holds files that are not a model. Give -o a new name.")
-            if not self.force:
-                raise InputError(f"{path} exists. Choose another name with -o, or add --force.")
+        if not self.force and (path.is_file() or any(path.iterdir())):
+            raise InputError(f"{path} exists. Choose another name with -o, or add --force.")
         return _writable(Target(path, replace=True, is_folder=is_folder))
 
 

@@ -32,7 +32,7 @@ def open_picture(path: Path) -> Image.Image:
 
 
 def read_picture(path: Path) -> Image.Image:
-    """Upright, in sRGB, with white behind any transparency."""
+    """Upright, in sRGB, and opaque. Of its metadata, only the resolution is kept."""
     with open_picture(path) as stored:
         try:
             return flatten(ImageOps.exif_transpose(stored))
@@ -41,15 +41,25 @@ def read_picture(path: Path) -> Image.Image:
 
 
 def flatten(picture: Image.Image) -> Image.Image:
-    profile = picture.info.get("icc_profile")
+    profile, dpi = picture.info.get("icc_profile"), picture.info.get("dpi")
     if picture.mode.startswith("I") or picture.mode == "F":
         # Pillow would clip deep grey to white.
         levels = np.asarray(picture) * (255.0 if picture.mode == "F" else 1 / 257)
         picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if profile and picture.mode in ("RGB", "RGBA", "CMYK"):
         picture = _in_srgb(picture, profile)
-    page = Image.new("RGBA", picture.size, "white")
-    return Image.alpha_composite(page, picture.convert("RGBA")).convert("RGB")
+    picture = picture.convert("RGBA")
+    flat = Image.alpha_composite(
+        Image.new("RGBA", picture.size, _backdrop(picture)), picture
+    ).convert("RGB")
+    flat.info = {"dpi": dpi} if dpi and all(1 < value < 100_000 for value in dpi) else {}
+    return flat
+
+
+def _backdrop(picture: Image.Image) -> str:
+    """White, unless all that shows is white too, as in a logo made for a dark page."""
+    shown = picture.convert("L").histogram(picture.getchannel("A").point(lambda alpha: alpha > 127))
+    return "#303030" if sum(shown[225:]) > 0.995 * sum(shown) else "white"
 
 
 def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:

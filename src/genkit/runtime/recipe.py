@@ -30,7 +30,9 @@ class Picture:
         chunks = PngInfo()
         chunks.add_text("parameters", _parameters(self.recipe, self.image.size))
         chunks.add_text(CHUNK, json.dumps(self.recipe))
-        self.image.save(path, "PNG", pnginfo=chunks, compress_level=3)
+        self.image.save(
+            path, "PNG", pnginfo=chunks, compress_level=3, dpi=self.image.info.get("dpi")
+        )
 
 
 def new_recipe(command: str, **settings: Any) -> Recipe:

@@ -14,7 +14,10 @@ def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def labelled_grid(
-    rows: Sequence[Sequence[Image.Image]], column_labels: Sequence[str], row_labels: Sequence[str]
+    rows: Sequence[Sequence[Image.Image]],
+    column_labels: Sequence[str],
+    row_labels: Sequence[str],
+    title: str = "",
 ) -> Image.Image:
     scale = -(-_SMALLEST_TILE // max(rows[0][0].size))
     width, height = (side * scale for side in rows[0][0].size)
@@ -26,6 +29,8 @@ def labelled_grid(
     left = round(widest) + 2 * letter if widest else gap
     top = 2 * letter if any(column_labels) else gap
     extent = (left + len(rows[0]) * (width + gap), top + len(rows) * (height + gap))
+    footer = textwrap.wrap(title, 2 * extent[0] // letter - 4, max_lines=3)
+    extent = extent[0], extent[1] + len(footer) * (letter + gap) + gap * bool(footer)
     sheet = Image.new("RGB", extent, "white")
     draw = ImageDraw.Draw(sheet)
     for column, label in enumerate(column_labels):
@@ -37,4 +42,6 @@ def labelled_grid(
         for column, picture in enumerate(row):
             tile = picture.resize((width, height), Image.Resampling.NEAREST)
             sheet.paste(tile, (left + column * (width + gap), y))
+    for line, text in enumerate(reversed(footer), 1):
+        draw.text((gap, extent[1] - line * (letter + gap)), text, "#555555", lettering)
     return sheet

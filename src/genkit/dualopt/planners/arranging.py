@@ -19,7 +19,7 @@ _DIRECTIONS = {
 }
 # Where in its host's box a worn thing goes.
 _WORN = {
-    "head": (0.25, 0, 0.75, 0.38),
+    "head": (0.22, 0, 0.78, 0.55),
     "face": (0.22, 0.12, 0.78, 0.42),
     "body": (0.15, 0.3, 0.85, 0.7),
     "legs": (0.2, 0.6, 0.8, 0.98),
@@ -43,7 +43,7 @@ def arrange(reading: Reading, aspect: float = 1.0) -> list[Box]:
         x, y = columns.index(column) / len(columns), rows.index(row) / len(rows)
         region = _within(_FRAME, (x, y, x + 1 / len(columns), y + 1 / len(rows)))
         if any(host == index and part[1] == 0 for host, part in attached.values()):
-            region = _within(region, (0, 0.18, 1, 1))  # room for a hat
+            region = _within(region, (0, 0.32, 1, 1))  # room for a hat
         placed[index] = _spread(region, subjects[index].count, aspect)
     for index, (host, part) in attached.items():
         hosts, count = placed[host], subjects[index].count
@@ -66,7 +66,7 @@ def _within(outer: Edges, part: Edges) -> Edges:
 
 def _part_of(host: Edges, part: Edges) -> Edges:
     """What starts at the host's top edge is worn on its head, and stands out above it."""
-    lift = 0.27 if part[1] == 0 else 0
+    lift = 0.47 if part[1] == 0 else 0
     return _within(host, (part[0], part[1] - lift, part[2], part[3] - lift))
 
 

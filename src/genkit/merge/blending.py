@@ -1,0 +1,70 @@
+"""One weight from the same weight of several models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from genkit.checkpoint.weight import Weight, all_finite
+from genkit.merge import methods
+from genkit.merge.settings import MergeSettings, Method
+from genkit.runtime import progress
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def blend(
+    name: str, method: Method, settings: MergeSettings, amounts: list[float], operands: list[Weight]
+) -> Weight:
+    """`operands` has one weight for each amount, and then the base's if the method takes one."""
+    own = operands[0]
+    dtype = own.dtype_once_changed
+    if not method.adds and 1 in amounts and (amounts[0] == 1 or not method.needs_base):
+        whole: Weight | None = operands[amounts.index(1)]
+    else:
+        whole = None if any(amounts[1:]) else own
+    if whole and not settings.take_finite:
+        return own if whole is own else replace(whole, dtype=dtype)
+    chunks = partial(_chunks, operands)
+    if settings.take_finite:
+        chunks = partial(_finite_chunks, operands, method.needs_base)
+
+    def compute() -> Iterator[Tensor]:
+        if whole:
+            return (models[operands.index(whole)] for models in chunks())
+        match method:
+            case Method.LINEAR:
+                return methods.linear(chunks, amounts)
+            case Method.SLERP:
+                return methods.slerp(chunks, amounts[1])
+            case Method.ADD_DIFFERENCE:
+                return methods.add_difference(chunks, amounts[1:])
+            case Method.TRAIN_DIFFERENCE:
+                return methods.train_difference(chunks, amounts[1])
+            case Method.TIES:
+                return methods.ties(chunks, amounts, settings.kept_share, own.count)
+            case Method.DARE:
+                return methods.dare(chunks, amounts, settings.kept_share, f"{settings.seed} {name}")
+
+    return Weight(dtype, own.shape, compute, f"The merge of {own.origin}")
+
+
+def _chunks(operands: Sequence[Weight]) -> Iterator[Sequence[Tensor]]:
+    return zip(*(weight.floats() for weight in operands), strict=True)
+
+
+def _finite_chunks(operands: Sequence[Weight], has_base: bool) -> Iterator[Sequence[Tensor]]:
+    """With each value that is not finite taken from another model: the base if there is one,
+    so that the delta there is zero."""
+    for stored in zip(*(weight.chunks() for weight in operands), strict=True):
+        chunks = [chunk.float() for chunk in stored]
+        sound, *others = chunks[::-1] if has_base else chunks
+        for chunk in others:
+            sound = sound.where(sound.isfinite(), chunk)
+        for weight, chunk in zip(operands, chunks, strict=True):
+            if not all_finite(chunk):
+                progress.notice(f"Replaced the values of {weight.origin} that are not finite.")
+        yield [chunk.where(chunk.isfinite(), sound) for chunk in chunks]

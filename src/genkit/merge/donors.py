@@ -1,0 +1,49 @@
+"""The VAE or text encoders that --vae-from and --clip-from take."""
+
+from dataclasses import replace
+
+from genkit.checkpoint import families, keymap, single_file
+from genkit.checkpoint.model import ROOT, TEXT_ENCODERS, VAE, Checkpoint, component_of
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.checkpoint.weight import Weight
+from genkit.merge.matching import Part, kind_of, part_of
+from genkit.runtime.errors import InputError
+
+
+def open_donor(name: str, part: Part, receiver: Checkpoint) -> Checkpoint:
+    """That part of a whole model, a bare VAE or a bare CLIP, as far as the receiver can use it."""
+    donor = open_checkpoint(name, (VAE,) if part is Part.VAE else TEXT_ENCODERS)
+    weights = {**donor.weights, **_bare_vae(donor), **_bare_clip(donor, receiver)}
+    unused = () if families.is_xl(receiver) else ("text_encoder_2",)
+    weights = {
+        n: w for n, w in weights.items() if part_of(n) is part and component_of(n) not in unused
+    }
+    if not weights:
+        raise InputError(f"{donor.name} has no {part.upper()} for --{part}-from to take.")
+    scales = {families.latent_scale(model) for model in (donor, receiver)} - {None}
+    if part is Part.VAE and len(scales) > 1:
+        raise InputError(
+            f"The VAE of {donor.name} is for other latents than {receiver.name} draws, as SDXL's "
+            "are to SD 1's. Use a VAE of the same family."
+        )
+    return replace(donor, weights=weights, files={p: f for p, f in donor.files.items() if "/" in p})
+
+
+def _bare_vae(donor: Checkpoint) -> dict[str, Weight]:
+    own = ("encoder.", "decoder.", "quant_conv.", "post_quant_conv.")
+    vae = single_file.unpack_vae(donor.component(ROOT)) if kind_of(donor) == "VAE" else {}
+    return {f"{VAE}/{key}": weight for key, weight in vae.items() if key.startswith(own)}
+
+
+def _bare_clip(donor: Checkpoint, receiver: Checkpoint) -> dict[str, Weight]:
+    """It goes to the encoder of its own width."""
+    text = {keymap.current_clip_key(key): w for key, w in donor.component(ROOT).items()}
+    norm = "text_model.final_layer_norm.weight"
+    if norm not in text:
+        return {}
+    second = receiver.weights.get(f"text_encoder_2/{norm}")
+    is_second = bool(second and second.shape == text[norm].shape)
+    own = ("text_model.", "text_projection.") if is_second else ("text_model.",)
+    return {
+        f"{TEXT_ENCODERS[is_second]}/{key}": w for key, w in text.items() if key.startswith(own)
+    }
