@@ -25,7 +25,7 @@ from tests import random_models
 from tests.reference_dualopt import Reference
 
 PROMPT = "a cat and a rabbit"
-ROUNDS = 3
+ROUNDS = 2
 
 
 def cost(model, predictor, side, index):

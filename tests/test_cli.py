@@ -101,7 +101,7 @@ def stall(*arguments):
     calls.append(1)
     if len(calls) == 5:
         print("writing", flush=True)
-        time.sleep(60)
+    time.sleep(0.2 * (len(calls) >= 5))
     return stored(*arguments)
 file._stored = stall
 main()

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from genkit.metrics.detection import Findings, check
 from genkit.metrics.intervals import estimate
 from genkit.mini.training.networks import tokenizer
 from genkit.runtime.errors import GenkitError
+from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit
 
 LEFT, WHOLE = (0, 0, 0.5, 1), (0, 0, 1, 1)
@@ -148,4 +150,8 @@ def test_a_benchmark_resumes_and_keeps_to_its_settings(monkeypatch):
         ("mini text", 2),
         ("mini dualopt", 2),
     ]
-    genkit(*command, "--steps", 3).refused("other sampling")
+    genkit(*command, "--steps", 3).refused("differs in its steps")
+    shutil.copytree(BUILT_IN / "mini-night", "other/mini")
+    genkit(*command, "-m", "other/mini").refused("differs in its weights")
+    kept[0].write_bytes(kept[0].read_bytes()[:3000])
+    assert f"Skipped: {kept[0]} is damaged" in genkit("eval", "run").ok.err

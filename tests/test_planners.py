@@ -1,3 +1,4 @@
+import itertools
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -21,6 +22,18 @@ plan = Planner().plan
     ("prompt", "phrases"),
     [
         ("a cat and a rabbit", ["a cat", "a rabbit"]),
+        ("cat, dog, rabbit, 8k", ["a cat", "a dog", "a rabbit"]),
+        ("a cat right next to a dog in the style of Van Gogh --ar 16:9", ["a cat", "a dog"]),
+        ("a 3 year old boy beside a 1967 Ford", ["a 3 year old boy", "a 1967 Ford"]),
+        ("twenty-one candles", ["a candle"] * 21),
+        ("the cat sleeps while a lion yawns", ["a cat", "a lion"]),
+        ("two women each holding a cup", ["a woman"] * 2 + ["a cup"]),
+        ("a cat and a dog, both wearing hats", ["a cat", "a dog", "a hat", "a hat"]),
+        ('a sign that says "cats and dogs"', ["a sign"]),
+        (
+            "a red, white and blue truck by a traffic light",
+            ["a red, white and blue truck", "a traffic light"],
+        ),
         ("cat and dog", ["a cat", "a dog"]),
         ("cat, dog and bird", ["a cat", "a dog", "a bird"]),
         ("Two mice and 1 Red Balloon in the meadow", ["a mouse"] * 2 + ["a Red Balloon"]),
@@ -60,12 +73,55 @@ def side(prompt):
         ("a cat sleeping under a table", "below"),
         ("a bird flying above a cat", "below"),
         ("a cat sitting on a chair", "above"),
+        ("on the left a dog, on the right a cat", "right"),
+        ("On the left is a dog. On the right is a cat.", "right"),
+        ("a cat right and a dog left", "right"),
+        ("a cat on the right and a dog", "right"),
+        ("a bench with a cat on it", "above"),
+        ("a horse with a cat on its back", "above"),
+        ("a dog with a cat on its left", "left"),
         ("a cat beside a dog", "left"),
         ("a cat with a crown", "below"),
     ],
 )
 def test_relations(prompt, expected):
     assert side(prompt) == expected
+
+
+@pytest.mark.parametrize(
+    ("prompt", "rows"),
+    [
+        ("a cat in the middle, a dog on the left, a hen on the right", [["dog", "cat", "hen"]]),
+        ("a cat between two dogs", [["dog", "cat", "dog"]]),
+        ("a cat between a dog and a hen", [["dog", "cat", "hen"]]),
+        ("a cat under a table and a hen above the table", [["hen"], ["table"], ["cat"]]),
+        ("a cat left of a dog, a hen above the cat", [["hen"], ["cat", "dog"]]),
+    ],
+)
+def test_arrangements_of_three(prompt, rows):
+    boxes = sorted(plan(prompt), key=lambda box: (box.box[1], box.box[0]))
+    by_height = itertools.groupby(boxes, key=lambda box: box.box[1])
+    assert [[box.phrase[2:] for box in row] for _, row in by_height] == rows
+
+
+def test_corners():
+    (hen,) = (box.box for box in plan("a hen in the top right corner"))
+    assert hen[0] >= 0.5 >= hen[3]
+    dog, cat = (box.box for box in plan("a dog at the bottom left, a cat at the top right"))
+    assert dog[2] <= 0.5 <= dog[1] and cat[3] <= 0.5 <= cat[0]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "host"),
+    [
+        ("three apples and two pears in a bowl", -1),
+        ("a man wearing a shirt and jeans holding a cup", 0),
+    ],
+)
+def test_a_list_goes_with_its_host(prompt, host):
+    boxes = [box.box for box in plan(prompt)]
+    x0, y0, x1, y1 = boxes[host]
+    assert all(x0 <= a and y0 <= b and c <= x1 and d <= y1 for a, b, c, d in boxes)
 
 
 def test_what_is_held_lies_inside_its_holder():
@@ -86,6 +142,13 @@ _WORDS = [
     "left",
     "top",
     "holding",
+    "between",
+    "it",
+    "its",
+    "right",
+    "middle",
+    "the",
+    "two",
     "wearing",
 ]
 

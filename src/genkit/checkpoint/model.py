@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class Checkpoint:
         prefix = component + "/"
         return {n.removeprefix(prefix): w for n, w in self.weights.items() if n.startswith(prefix)}
 
-    @property
+    @cached_property
     def components(self) -> list[str]:
         return sorted({component_of(name) for name in self.weights})
 

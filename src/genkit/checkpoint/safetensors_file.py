@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from genkit.checkpoint.weight import CHUNK, DTYPES, Weight, all_finite, torch_dtype
+from genkit.runtime import device
 from genkit.runtime.errors import InputError
 from genkit.runtime.progress import Advance
 
@@ -93,12 +94,19 @@ def write(
         header[key] = {"dtype": weight.dtype, "shape": weight.shape, "data_offsets": place}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
-        for _, weight in ordered:
+    start = path.write_bytes(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+
+    def store(key: str) -> int:
+        weight = weights[key]
+        with path.open("rb+") as file:
+            file.seek(start + header[key]["data_offsets"][0])
             for chunk in weight.chunks() if weight.count else ():
                 file.write(_stored(weight, chunk).numpy().data)
-            advance(weight.size)
+        return weight.size
+
+    with device.workers() as pool:
+        for size in pool.map(store, (key for key, _ in ordered)):
+            advance(size)
 
 
 def _stored(weight: Weight, chunk: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-CHUNK = 2**18  # elements: a few fp32 chunks fit in a core's cache
+CHUNK = 2**17  # elements: a few fp32 chunks fit in a core's cache
 
 # safetensors' name for each dtype, with torch's name and its size in bytes.
 DTYPES = {

@@ -1,10 +1,9 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from genkit.cli import options
 from genkit.cli.dualopt import METHOD, Balance, Fast, Grounding
-from genkit.cli.evaluate import Measuring, score_all
+from genkit.cli.evaluate import Measuring, score_all, scorer_for
 from genkit.cli.options import argument, option
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.dualopt.settings import Mixing, Mode
@@ -34,6 +33,7 @@ def benchmark(
 ) -> None:
     """Draw and score Attend-and-Excite's prompt sets with any model."""
     mixings = [Mixing(mode, balance, fast) for mode in modes or (Mode.TEXT, Mode.DUALOPT)]
+    scorer = scorer_for(networks, choice.device)
     suite = Suite(folder, choice, sampling, grounding)
     pictures = suite.draw(sets or _PAPERS, mixings, parse_seeds(seed))
-    score_all(pictures, replace(networks, device=choice.device), report)
+    score_all(pictures, scorer, report)

@@ -58,7 +58,9 @@ def dualopt(
     """Draw several subjects, each in its place."""
     if sum([bool(box), bool(layout), planner.name != RULES]) > 1:
         raise InputError("Give only one of --box, --layout and --planner.")
-    targets = pictures.claim(destination, options.checked_prompt(prompt), seeds)
+    targets = pictures.claim(
+        destination, options.checked_prompt(prompt), seeds, [layout] if layout else []
+    )
     for target in targets.values() if explain else ():
         _beside(target.path, target, destination)
     if box or layout:

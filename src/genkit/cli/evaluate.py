@@ -61,13 +61,15 @@ def evaluate(
             pictures.append(path)
     if not pictures:
         raise InputError("Found no picture made by generate or dualopt. Name one, or its folder.")
-    score_all(list(dict.fromkeys(pictures)), replace(networks, device=device), report)
+    score_all(list(dict.fromkeys(pictures)), scorer_for(networks, device), report)
 
 
 def _recipe(path: Path, strict: bool) -> Recipe:
     """Empty for a picture that is not one to score."""
     try:
         recipe: Recipe = describe_picture(path)["recipe"] or {}
+        if "explains" in recipe and not strict:
+            return {}
         if recipe.get("command") not in _SCORED or "explains" in recipe:
             raise InputError(f"{path} has no recipe from generate or dualopt to be scored against.")
     except InputError as error:
@@ -82,6 +84,10 @@ def _judge() -> Detector:
     from genkit.mini.judge import Judge
 
     return Judge().find
+
+
+def scorer_for(networks: Networks, device: str | None) -> Scorer:
+    return Scorer(replace(networks, device=device), {JUDGE: _judge})
 
 
 def _understand(recipe: Recipe, path: Path) -> tuple[Request, str]:
@@ -104,9 +110,8 @@ def _understand(recipe: Recipe, path: Path) -> tuple[Request, str]:
         raise InputError(f"The recipe in {path} is damaged ({error!r}).") from error
 
 
-def score_all(pictures: Sequence[Path], networks: Networks, report: Report) -> None:
+def score_all(pictures: Sequence[Path], scorer: Scorer, report: Report) -> None:
     """One row for each folder and method."""
-    scorer = Scorer(networks, {JUDGE: _judge})
     requests = {path: _understand(_recipe(path, strict=True), path) for path in pictures}
     rows: dict[tuple[str, str], list[Scores]] = defaultdict(list)
     each = []
@@ -114,7 +119,9 @@ def score_all(pictures: Sequence[Path], networks: Networks, report: Report) -> N
         for path, (request, method) in requests.items():
             scores = scorer.score(read_picture(path), request)
             rows[str(path.parent), method].append(scores)
-            each.append({"input": str(path), "method": method, **scores})
+            each.append(
+                {"input": str(path), "method": method, "subjects": request.phrases, **scores}
+            )
             advance(1)
     for record in each if report.as_json else ():
         report.result([], record)
@@ -126,7 +133,9 @@ def score_all(pictures: Sequence[Path], networks: Networks, report: Report) -> N
         line = "\t".join([*map(printable, (folder, method, f"n={len(scored)}")), *cells])
         report.result([line], summary | {name: asdict(e) for name, e in measures.items()})
         if not measures:
-            progress.notice(f"The detector knows none of the subjects in {folder}.")
+            progress.notice(
+                f"Every picture in {folder} has a subject that the detector does not know."
+            )
 
 
 def _cell(name: str, found: Estimate, pictures: int) -> str:

@@ -10,6 +10,7 @@ from genkit.diffusion.settings import Size
 from genkit.dualopt.drawing import draw_boxes
 from genkit.dualopt.layout import to_json
 from genkit.dualopt.planners.choosing import RULES, Planner
+from genkit.runtime.errors import InputError
 from genkit.runtime.output import slug
 from genkit.runtime.recipe import Picture, new_recipe
 
@@ -45,6 +46,8 @@ def layout(
     """Plan phrases and boxes for a prompt. With -o, also draw them."""
     shape = Size.parse(size)
     name = f"{slug(options.checked_prompt(prompt))}-layout.png"
+    if (destination.output or "").endswith(".json"):
+        raise InputError("-o draws the layout. To save it as JSON, use --json > FILE.")
     target = destination.file(name) if destination.output else None
     boxes = planner.plan(prompt, shape.width / shape.height, device)
     record = to_json(boxes)

@@ -67,7 +67,10 @@ def to_json(boxes: Sequence[Box]) -> dict[str, Any]:
 
 def from_json(text: str | bytes, source: object) -> list[Box]:
     try:
-        parsed = _LayoutFile.model_validate(json.loads(text))
+        content = json.loads(text)
+        parsed = _LayoutFile.model_validate(
+            content if isinstance(content, dict) else {"boxes": content}
+        )
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(
@@ -75,7 +78,9 @@ def from_json(text: str | bytes, source: object) -> list[Box]:
             'It should be {"boxes": [{"phrase": "a cat", "box": [x0, y0, x1, y1]}]}.'
         ) from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}.") from None
+        raise InputError(
+            f"{source} is not valid JSON: {error}. `layout --json` prints one."
+        ) from None
     if parsed.version > FORMAT_VERSION:
         raise InputError(f"{source} is from a newer genkit. Upgrade to read it.")
     return parsed.boxes

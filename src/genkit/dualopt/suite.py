@@ -1,12 +1,16 @@
 """Draws whole prompt sets into a folder, and only what is not there yet."""
 
+import hashlib
 import itertools
 import json
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
+from genkit.checkpoint.model import Checkpoint
+from genkit.diffusion.opening import SAFETY_CHECKER
 from genkit.diffusion.settings import ModelChoice, Sampling
 from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.planners import rules
@@ -15,6 +19,7 @@ from genkit.dualopt.settings import Mixing
 from genkit.runtime import models, progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import Destination, slug
+from genkit.runtime.recipe import parse_recipe
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE = "benchmark.json"
@@ -44,45 +49,66 @@ class Suite:
             for kind, mixing in itertools.product(sets, mixings)
             for prompt, seed in itertools.product(kind.prompts(), seeds)
         }
-        left = {path: job for path, job in jobs.items() if not path.exists()}
-        settings = Destination(str(self.folder / _SETTINGS_FILE))
-        target = None if self._resumes() else settings.file(_SETTINGS_FILE)
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file. Name a folder for the pictures.")
+        checkpoint = open_grounded(self.choice, self.grounding)
+        settings = self._settings(checkpoint)
+        resumes = self._resumes(settings)
+        left = {
+            path: job for path, job in jobs.items() if not (path.exists() and path.stat().st_size)
+        }
         if left:
-            checkpoint = open_grounded(self.choice, self.grounding)
-
             from genkit.diffusion.model import Model
             from genkit.dualopt.generate import dualopt
 
             model = Model.load(self.choice, checkpoint)
             width, height = model.plan(self.sampling).size
-            if target:
-                target.write(lambda path: path.write_text(self._settings()))
+            if not resumes:
+                target = Destination(str(self.folder / _SETTINGS_FILE)).file(_SETTINGS_FILE)
+                target.write(lambda path: path.write_text(json.dumps(settings, indent=2) + "\n"))
             with progress.task("Drawing", len(left)) as advance:
                 for path, (prompt, mixing, seed) in left.items():
                     boxes, own_seed = rules.plan(prompt, width / height), seed_for(prompt, seed)
                     made = dualopt(
                         model, prompt, boxes, own_seed, self.sampling, mixing, self.grounding
                     )
-                    Destination(str(path)).file(path.name).write(made.save)
+                    Destination(str(path), force=True).file(path.name).write(made.save)
                     advance(1)
         return list(jobs)
 
-    def _settings(self) -> str:
-        names = [self.choice.name, self.grounding, *(lora.name for lora in self.choice.loras)]
+    def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         settings = {
             "version": FORMAT_VERSION,
-            "models": [name and models.public_name(name) for name in names],
-            "strengths": [lora.strength for lora in self.choice.loras],
-            "prediction": self.choice.prediction,
-            "sampling": asdict(self.sampling),
+            "model": checkpoint.name,
+            "weights": _fingerprint(checkpoint),
+            "loras": [(models.public_name(lora.name), lora.strength) for lora in self.choice.loras],
+            "prediction": checkpoint.prediction,
+            "dtype": self.choice.dtype,
+            **asdict(self.sampling),
         }
-        return json.dumps(settings, indent=2) + "\n"
+        return dict(json.loads(json.dumps(settings)))
 
-    def _resumes(self) -> bool:
+    def _resumes(self, settings: dict[str, Any]) -> bool:
         path = self.folder / _SETTINGS_FILE
-        if path.is_file() and path.read_bytes().split() != self._settings().encode().split():
+        if not path.is_file():
+            if any((self.folder / kind).exists() for kind in PromptSet):
+                raise InputError(
+                    f"{self.folder} has pictures and no {_SETTINGS_FILE}. Use another folder."
+                )
+            return False
+        earlier = parse_recipe(path.read_text(errors="replace"), path)
+        if changed := [name for name in settings if earlier.get(name) != settings[name]]:
             raise InputError(
-                f"{self.folder} holds a run with another model or other sampling settings "
-                f"(see {_SETTINGS_FILE}). Use those, or another folder."
+                f"The run in {self.folder} differs in its {', '.join(changed)}. "
+                f"Use what {_SETTINGS_FILE} says, or another folder."
             )
-        return path.is_file()
+        return True
+
+
+def _fingerprint(checkpoint: Checkpoint) -> str:
+    """Of the biases and norms, which are quick to read and move in any fine-tune or merge."""
+    digest = hashlib.sha256()
+    for name, weight in sorted(checkpoint.weights.items()):
+        if len(weight.shape) == 1 and not name.startswith(SAFETY_CHECKER):
+            digest.update(weight.read().float().numpy().tobytes())
+    return digest.hexdigest()[:16]

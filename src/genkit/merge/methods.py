@@ -85,12 +85,12 @@ def _smallest_kept(chunks: Chunks, index: int, density: float, count: int) -> fl
 def dare(chunks: Chunks, shares: Sequence[float], density: float, key: str) -> Iterator[Tensor]:
     """Keep each entry of each delta with probability `density`, and rescale (DARE).
 
-    The draws depend only on `key`, so not on the order in which weights are merged.
+    The draws depend only on `key`, so not on the order of the weights or the size of a chunk.
     """
     import numpy as np
 
     rng = np.random.default_rng(int.from_bytes(hashlib.sha256(key.encode()).digest()))
     for *models, base in chunks():
-        kept = base.new_tensor(rng.random((len(models), len(base)), np.float32) < density)
+        kept = base.new_tensor(rng.random((len(base), len(models))) < density).T
         thinned = [(model - base) * keep for model, keep in zip(models, kept, strict=True)]
         yield base + _weighted_sum(thinned, [share / density for share in shares])

@@ -42,6 +42,8 @@ class Scorer:
     def __init__(self, networks: Networks, built_in: Mapping[str, Callable[[], Detector]]) -> None:
         self._networks, self._built_in = networks, built_in
         self._loaded: dict[tuple[str, str], Any] = {}
+        for role in ("detector", "clip", "captioner"):  # a mistyped name fails before any work
+            self._network(role, getattr(networks, role), NONE)
 
     def score(self, picture: Image.Image, request: Request) -> Scores:
         # A recipe comes from a stranger, so it may pick only among what is built in.
@@ -55,7 +57,11 @@ class Scorer:
             "caption": None,
         }
         # Networks for photographs say nothing about a model with a world of its own.
-        if clip := self._network("clip", self._networks.clip, NONE if own else DEFAULT_CLIP):
+        if clip := self._network(
+            "clip",
+            self._networks.clip,
+            DEFAULT_CLIP if self._networks.captioner or not own else NONE,
+        ):
             captioner = self._network("captioner", self._networks.captioner, DEFAULT_CAPTIONER)
             caption = captioner(picture) if captioner else None
             scores |= clip.scores(picture, request.prompt, sorted(set(request.phrases)), caption)

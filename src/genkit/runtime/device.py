@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -11,6 +14,8 @@ from genkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import torch
+
+_MOST_WORKERS = 3  # each may hold a whole tensor, and the disk is the limit by then
 
 
 class Precision(StrEnum):
@@ -73,6 +78,22 @@ def _fastest_safe_precision(device: torch.device) -> Precision:
     features = torch.cpu.get_capabilities()
     native_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return Precision.BF16 if native_bf16 else Precision.FP32
+
+
+@contextmanager
+def workers() -> Iterator[Executor]:
+    """Threads that each keep to one core, so that one's reading overlaps another's arithmetic."""
+    import torch
+
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(
+        min(cores, _MOST_WORKERS), initializer=lambda: torch.set_num_threads(1)
+    )
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

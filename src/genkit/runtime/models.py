@@ -1,5 +1,6 @@
 """Finding a model by name: built in, on disk, or on the Hugging Face hub."""
 
+import difflib
 import glob
 import os
 import re
@@ -35,7 +36,9 @@ def locate(name: str, needed: FileChooser) -> Path:
     if not _is_hub_id(name):
         raise InputError(
             f"There is no model at '{name}'. Give a file, a folder or a hub id such as owner/name."
-            + ("" if path.suffix else " The built-in models are mini and mini-night.")
+            + "".join(
+                f" Did you mean {n}?" for n in difflib.get_close_matches(name, built_in_names(), 1)
+            )
         )
     owner, repository, *inside = name.split("/")
     return _fetch(f"{owner}/{repository}", PurePosixPath(*inside), needed)

@@ -58,7 +58,10 @@ def parse_recipe(text: str, source: object) -> Recipe:
 
 def describe_picture(path: Path) -> dict[str, Any]:
     with open_picture(path) as picture:
-        texts = getattr(picture, "text", {})
+        try:
+            texts = getattr(picture, "text", {})
+        except (OSError, SyntaxError) as error:
+            raise InputError(f"{path} is damaged ({error}). Make or download it again.") from error
         return {
             "name": path.name,
             "kind": "picture",

@@ -4,7 +4,8 @@ import math
 
 from genkit.dualopt.layout import Box, Edges
 from genkit.dualopt.planners import lexicon
-from genkit.dualopt.planners.reading import Reading, Relation
+from genkit.dualopt.planners.reading import Reading
+from genkit.dualopt.planners.relations import Relation
 
 Cell = tuple[int, int]
 
@@ -24,6 +25,7 @@ _WORN = {
     "body": (0.15, 0.3, 0.85, 0.7),
     "legs": (0.2, 0.6, 0.8, 0.98),
 }
+_FAR = 100  # cells from the middle to a side, which leaves room for any chain of relations
 _FRAME = (0.02, 0.02, 0.98, 0.98)
 _GAP = 0.05  # of a cell, on each side
 _LONGEST = 1.3  # a box's long side over its short side
@@ -32,12 +34,12 @@ _LONGEST = 1.3  # a box's long side over its short side
 def arrange(reading: Reading, aspect: float = 1.0) -> list[Box]:
     """`aspect` is the picture's width over its height."""
     subjects = reading.subjects
-    if not reading.relations:
+    if not (reading.relations or reading.sides):
         phrases = [subject.phrase for subject in subjects for _ in range(subject.count)]
         return [*map(_box, phrases, _spread(_FRAME, len(phrases), aspect))]
     attached = _attachments(reading)
     cells = _cells(reading, [index for index in range(len(subjects)) if index not in attached])
-    columns, rows = (sorted({cell[axis] for cell in cells.values()}) for axis in (0, 1))
+    columns, rows = (_lines(reading, cells, axis) for axis in (0, 1))
     placed: dict[int, list[Edges]] = {}
     for index, (column, row) in cells.items():
         x, y = columns.index(column) / len(columns), rows.index(row) / len(rows)
@@ -45,10 +47,14 @@ def arrange(reading: Reading, aspect: float = 1.0) -> list[Box]:
         if any(host == index and part[1] == 0 for host, part in attached.values()):
             region = _within(region, (0, 0.32, 1, 1))  # room for a hat
         placed[index] = _spread(region, subjects[index].count, aspect)
-    for index, (host, part) in attached.items():
-        hosts, count = placed[host], subjects[index].count
-        each = [_part_of(edges, part) for edges in hosts]
-        placed[index] = each if len(hosts) == count else _spread(each[0], count, aspect)
+    for host, part in dict.fromkeys(attached.values()):
+        guests = [
+            i for i, at in attached.items() if at == (host, part) for _ in range(subjects[i].count)
+        ]
+        each = [_part_of(edges, part) for edges in placed[host]]
+        spots = each if len(each) == len(guests) else _spread(each[0], len(guests), aspect)
+        for guest, edges in zip(guests, spots, strict=True):
+            placed.setdefault(guest, []).append(edges)
     _rest_on_supports(reading, placed)
     return [_box(s.phrase, edges) for index, s in enumerate(subjects) for edges in placed[index]]
 
@@ -95,21 +101,33 @@ def _attachments(reading: Reading) -> dict[int, tuple[int, Edges]]:
 
 
 def _cells(reading: Reading, free: list[int]) -> dict[int, Cell]:
-    """A grid cell for each subject: next to the one it is related to, or else in a new column."""
+    """A grid cell for each subject: at its side of the picture, next to a subject that it is
+    related to, or else in a column of its own."""
     links = [(a, b, *_DIRECTIONS[r]) for a, r, b in reading.relations if r in _DIRECTIONS]
     links += [(b, a, -dx, -dy) for a, b, dx, dy in links]
     cells: dict[int, Cell] = {}
-    for index in free:
-        anchor = next((link for link in links if link[1] == index and link[0] in cells), None)
-        if anchor:
-            known, _, dx, dy = anchor
-            cell = cells[known]
+    while left := [index for index in free if index not in cells]:
+        sided = next((index for index in left if index in reading.sides), None)
+        linked = next((link for link in links if link[0] in cells and link[1] in left), None)
+        if sided is not None:
+            across, down = reading.sides[sided]
+            index, cell, step = sided, (_FAR * across, _FAR * down), (0, 1) if across else (1, 0)
+        elif linked:
+            index, cell, step = linked[1], cells[linked[0]], linked[2:]
         else:
-            cell, dx, dy = (max((c for c, _ in cells.values()), default=0), 0), 1, 0
-        while cell in cells.values() or (cells and not anchor and cell[0] in dict(cells.values())):
-            cell = cell[0] + dx, cell[1] + dy
+            used = {column for column, _ in cells.values()}
+            empty = [column for column in _lines(reading, cells, 0) if column not in used]
+            index, cell, step = left[0], (min(empty, default=max(used, default=0) + 1), 0), (1, 0)
+        while cell in cells.values():
+            cell = cell[0] + step[0], cell[1] + step[1]
         cells[index] = cell
     return cells
+
+
+def _lines(reading: Reading, cells: dict[int, Cell], axis: int) -> list[int]:
+    """The columns or rows in use. One at a side of the picture leaves room at the other."""
+    opposite = {-_FAR * side[axis] for side in reading.sides.values() if side[axis]}
+    return sorted({cell[axis] for cell in cells.values()} | opposite)
 
 
 def _spread(region: Edges, count: int, aspect: float) -> list[Edges]:

@@ -32,7 +32,7 @@ class Planner:
         return self.name.startswith(("http://", "https://"))
 
     def plan(self, prompt: str, aspect: float = 1.0, on_device: str | None = None) -> list[Box]:
-        text = parse_prompt(prompt).text
+        text = " ".join(parse_prompt(prompt).text.split())
         if self.name == RULES:
             return rules.plan(text, aspect)
         if self.model:

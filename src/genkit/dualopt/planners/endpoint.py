@@ -16,6 +16,11 @@ from genkit.runtime.errors import GenkitError, InputError
 KEY_VARIABLE = "GENKIT_PLANNER_KEY"
 TRIES = 3
 _LONGEST_REPLY = 1_000_000  # bytes
+_ADVICE = {
+    **dict.fromkeys((301, 302, 307, 308), "Redirects are not followed: give the final URL."),
+    **dict.fromkeys((401, 403), f"Put a valid key in {KEY_VARIABLE}."),
+    **dict.fromkeys((429, 500, 502, 503), "Try again later, or use the default planner."),
+}
 _EDGES = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
 
 
@@ -70,13 +75,14 @@ def plan(text: str, url: str, model: str, timeout: float) -> list[layout.Box]:
 
 
 def _boxes_in(reply: str) -> list[layout.Box]:
-    """The first JSON object that has boxes, whatever chatter or code fence surrounds it."""
-    start = re.search(r'\{\s*"boxes"', reply)
+    """The answer's JSON, whatever thinking, chatter or code fence surrounds it."""
+    answer = reply.rpartition("</think>")[2]
+    start = re.search(r'\{\s*"boxes"|\[\s*\{', answer)
     try:
-        _, end = json.JSONDecoder().raw_decode(reply, start.start() if start else 0)
+        found, _ = json.JSONDecoder().raw_decode(answer, start.start() if start else 0)
     except (ValueError, RecursionError):
         raise InputError("The reply is not one whole JSON object.") from None
-    return layout.from_json(reply[start.start() if start else 0 : end], "The reply")
+    return layout.from_json(json.dumps(found), "The reply")
 
 
 def _complete(url: str, body: dict[str, Any], timeout: float) -> str:
@@ -102,7 +108,7 @@ def _complete(url: str, body: dict[str, Any], timeout: float) -> str:
     except urllib.error.HTTPError as error:
         said = " ".join(error.read(300).decode(errors="replace").split())
         said = said.replace(key, "…") if key else said
-        advice = f"Set {KEY_VARIABLE}." if error.code in (401, 403) else "Check the URL and model."
+        advice = _ADVICE.get(error.code, "Check the URL and the model's name.")
         kind = _Rejected if error.code in (400, 422) else GenkitError
         raise kind(f"{name} answered {error.code} {said}. {advice}") from None
     except (OSError, HTTPException) as error:

@@ -7,7 +7,7 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-DETERMINERS = _set("a an the this that these those another his her its their my our your each")
+DETERMINERS = _set("a an the this these those another his her its their my our your")
 VAGUE_COUNTS = {"several": 3, "some": 3, "few": 3, "many": 5, "both": 2, "couple": 2, "pair": 2}
 
 FUNCTION_WORDS = _set("""
@@ -16,7 +16,7 @@ FUNCTION_WORDS = _set("""
     during inside outside within atop upon toward towards past off up down out as while when where
     which who whose than like is are was were be been being has have had it they them there here not
     no very so then together alongside amid amidst about after before also all away apart side can
-    could will would he she we you i nearby just
+    could will would he she we you i nearby just each that left right
 """)
 
 ADJECTIVES = _set("""
@@ -35,7 +35,8 @@ ADJECTIVES = _set("""
 VERBS = _set("""
     sit stand lie lay hang hold wear ride fly swim run walk jump play eat drink look watch sleep
     rest lean carry chase fill cover show contain feature wait float face stare read climb drive
-    pull push surround make meet grow shine add
+    pull push surround make meet grow shine add say roar bark sing dance smile laugh hide hop crawl
+    sniff
 """)
 PAST_TENSES = _set("""
     sat stood lay hung held wore rode flew swam ran ate drank slept made met grew shone lit took
@@ -46,8 +47,8 @@ PAST_TENSES = _set("""
 NOUNS = _set("""
     painting building ceiling drawing ring king wing string swing spring thing earring pudding
     duckling dumpling stocking clothing lightning railing awning viking seedling sapling bed shed
-    sled seed weed steed reed lighting morning evening setting rendering frosting icing orange table
-    cable turntable timetable stable vegetable jelly lily trolley belly ambulance instrument
+    sled seed weed steed reed lighting morning evening setting rendering frosting icing light orange
+    table cable turntable timetable stable vegetable jelly lily trolley belly ambulance instrument
     monument ornament apartment pavement carnation potion lotion prism station
 """)
 
@@ -62,6 +63,7 @@ SCENES = _set("""
     area place home workshop zoo wilderness sidewalk lawn indoors outdoors interior
 """)
 
+BODY = _set("head back hand lap shoulder nose mouth arm tail")
 CONTAINERS = _set("""
     bowl box basket cup mug glass jar vase bottle pot pan bag backpack suitcase bucket sink tub
     bathtub car boat truck bus cage bed chair nest tree hat shoe pocket drawer window mirror

@@ -37,7 +37,7 @@ def _load(name: str, hardware: Hardware) -> tuple[Any, Any]:
         )
     except (OSError, ValueError) as error:
         raise InputError(
-            f"{name} is not an instruction model ({str(error).splitlines()[0]}). "
+            f"{name} is not an instruction model with a chat template. "
             "Try one such as Qwen/Qwen2.5-3B-Instruct."
         ) from error
     return tokenizer, network.to(hardware.device)

@@ -1,5 +1,6 @@
 """Finds the noun phrases of a prompt, by word lists and word order."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -51,22 +52,39 @@ class Sentence:
         while first < len(self):
             start, count = self._determiner(first)
             end = self._end_of_noun(start, introduced=start > first or first == 0)
+            # "A lion roars": one thing cannot end in a plural.
+            end -= (
+                count == 1
+                and end - start > 1
+                and self.is_plural(end - 1)
+                and not self._describes(end - 2, start)
+            )
             if end == start:
                 first = max(start, first + 1)
                 continue
             noun = Noun(first, start, end - 1, self._past_contents(end), count)
             yield noun
-            first = noun.end + self._is_verb(noun.end)
+            first = noun.end + (
+                self._is_verb(noun.end) or (self.is_plural(noun.end) and self._is_content(noun.end))
+            )
 
     def _determiner(self, position: int) -> tuple[int, int | None]:
         """Where the words after "a", "the two" or "a pair of" start, and their count."""
         count = None
         while True:
             word, of = self[position], self[position + 1] == "of"
-            if word.isdecimal() or word in english.NUMBERS:
-                number = int(word) if word.isdecimal() else english.NUMBERS[word]
+            if self._is_count(position):
+                number = (
+                    int(word)
+                    if word.isdecimal()
+                    else sum(english.NUMBERS[part] for part in word.split("-"))
+                )
                 count = number * (count or 1) if word in ("dozen", "hundred") else number
-            elif word in lexicon.VAGUE_COUNTS and (of or word not in ("pair", "couple")):
+            elif (
+                word in lexicon.VAGUE_COUNTS
+                and (of or word not in ("pair", "couple"))
+                and not self._is_participle(position + 1)
+            ):
                 position += of
                 head = self[self._end_of_noun(position + 1, introduced=True) - 1]
                 pairs = (count or 1) if word == "pair" else 1
@@ -77,9 +95,21 @@ class Sentence:
                 return position, count
             position += 1
 
+    def _is_count(self, position: int) -> bool:
+        """In "a 3 year old boy" and "a 1967 car", the number counts nothing."""
+        word = self[position]
+        is_number = word.isdecimal() or all(part in english.NUMBERS for part in word.split("-"))
+        describes = self[position - 1] in ("a", "an") and word not in (
+            "dozen",
+            "hundred",
+            "thousand",
+        )
+        return is_number and not describes and not re.fullmatch(r"(18|19|20)\d\d", word)
+
     def _is_content(self, position: int) -> bool:
         word = self[position]
-        return word[:1].isalnum() and word not in lexicon.CLOSED and not word.isdecimal()
+        closed = word in lexicon.FUNCTION_WORDS or word in lexicon.DETERMINERS or word == "both"
+        return word[:1].isalnum() and not closed and not self._is_count(position)
 
     def is_adjective(self, position: int) -> bool:
         word = self[position]
@@ -99,11 +129,18 @@ class Sentence:
         word, following = self[position], self[position + 1]
         if not self._is_content(position) or english.singular(word) in lexicon.NOUNS:
             return False
+        # "The cat sleeps" ends in a verb, and "a bus stand" does not.
+        acts = self.is_plural(position) != self.is_plural(position - 1) or following not in (
+            "",
+            ",",
+            ".",
+            "and",
+        )
         return (
             self._is_participle(position)
             or word in lexicon.PAST_TENSES
             or (word.endswith("ly") and word not in lexicon.ADJECTIVES and not word.endswith("fly"))
-            or (english.singular(word) in lexicon.VERBS and following not in ("", ",", ".", "and"))
+            or (english.singular(word) in lexicon.VERBS and acts)
             or following in english.ARTICLES
         )
 
@@ -131,7 +168,12 @@ class Sentence:
                 self[end] == "," and self[start - 1] == "the" and self._describes(end + 1, start)
             )
             if listed and self[end] in (",", "and"):
-                end += self._is_content(end + 1) and self._is_content(end + 2)
+                goes_on = (
+                    self.is_adjective(end + 1)
+                    and self[end + 2] in (",", "and")
+                    and self[end + 1] not in lexicon.NOUNS
+                )
+                end += self._is_content(end + 1) and (goes_on or self._is_content(end + 2))
         # "Made the room cozy".
         while end - start > 1 and self.is_adjective(end - 1) and not self.is_adjective(end - 2):
             if self[end - 1] in lexicon.NOUNS or self[end - 2] in (",", "and"):

@@ -1,48 +1,15 @@
-"""Reads a prompt into the subjects that get boxes and the relations between them."""
+"""Reads a prompt into the subjects that get boxes, and where it says that they are."""
 
 import re
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import dataclass, replace
 
 from genkit.dualopt import english
-from genkit.dualopt.planners import lexicon
+from genkit.dualopt.planners import lexicon, relations
 from genkit.dualopt.planners.nouns import Noun, Sentence
+from genkit.dualopt.planners.relations import Link, Mention, Relation, Side
 
-
-class Relation(Enum):
-    """What the first subject is to the second."""
-
-    LEFT = auto()
-    RIGHT = auto()
-    ABOVE = auto()
-    BELOW = auto()
-    ON = auto()
-    BESIDE = auto()
-    INSIDE = auto()
-    HOLDS = auto()
-    WEARS = auto()
-
-
-# Tried in order on the words between two subjects.
-_RELATIONS = {
-    Relation.LEFT: r"\bleft([ -]hand| side)* (of|to|from)\b",
-    Relation.RIGHT: r"\bright([ -]hand| side)* (of|to|from)\b",
-    Relation.BELOW: r"\b(bottom of|below|under|underneath|beneath)\b",
-    Relation.ABOVE: r"\b(above|over)\b",
-    Relation.BESIDE: r"\b(next to|beside|near|side of|alongside|behind|front of|by|against)\b",
-    Relation.ON: r"\b(top of|edge of|atop|riding|rides|upon|onto|on)$",
-    Relation.HOLDS: r"\b(hold(s|ing)?|held|carr(ying|ies)|eat(s|ing)|read(s|ing))$",
-    Relation.WEARS: r"\b(wear(s|ing)|wore)$",
-    Relation.INSIDE: r"\b(in|inside|inside of|within)$",
-}
-_SIDES = {
-    "left": Relation.LEFT,
-    "right": Relation.RIGHT,
-    "top": Relation.ABOVE,
-    "bottom": Relation.BELOW,
-}
-_OWN_SIDE = re.compile(r"\b(?:on|at|to) the (left|right|top|bottom)\b(?!([ -]hand| side)* of)")
 _ABSTRACT = re.compile(r".{3,}(ness|ism|ity|ence|ance|tion|ment)$")
+_NOT_DESCRIPTION = re.compile(r'"[^"]*"|“[^”]*”|\s--\w.*')  # lettering, and other tools' options
 
 
 @dataclass(frozen=True)
@@ -56,78 +23,85 @@ class Subject:
 @dataclass(frozen=True)
 class Reading:
     subjects: list[Subject]
-    relations: list[tuple[int, Relation, int]]
+    relations: list[Link]
+    sides: dict[int, Side]
 
 
 def read(text: str) -> Reading:
-    sentence = Sentence(text)
-    subjects: list[Subject] = []
+    sentence = Sentence(_NOT_DESCRIPTION.sub(" ; ", text))
+    things: list[Subject] = []
     scenery: list[Subject] = []
     for noun in sentence.nouns():
         head = english.singular(sentence[noun.head])
         count = 1 + sentence.is_plural(noun.head) if noun.count is None else noun.count
         subject = Subject(sentence.one_of(noun), head, count, noun)
-        if count and _is_a_thing(sentence, subject, subjects):
-            (scenery if _is_scenery(sentence, subject) else subjects).append(subject)
-    if not subjects and len(scenery) > 1:  # "a yellow sky and a blue ocean"
-        subjects = scenery
-    return Reading(subjects, _relations(sentence, subjects) if len(subjects) > 1 else [])
+        if count and _is_a_thing(sentence, subject) and not _is_a_tag(sentence, noun, things):
+            # Something "between two dogs" has one on each side.
+            flanks = count == 2 and sentence[noun.first - 1] == "between"
+            found = [replace(subject, count=1)] * 2 if flanks else [subject]
+            (scenery if _is_scenery(sentence, subject) else things).extend(found)
+    if not things and len(scenery) > 1:  # "a yellow sky and a blue ocean"
+        things = scenery
+    subjects, mentions = _distinct(sentence, things)
+    return Reading(
+        subjects, relations.links(sentence, mentions), relations.sides(sentence, mentions)
+    )
+
+
+def _distinct(sentence: Sentence, things: list[Subject]) -> tuple[list[Subject], list[Mention]]:
+    """After "a black cat", "the cat" is the same one."""
+    subjects: list[Subject] = []
+    mentions = []
+    for thing in things:
+        name = " " + thing.phrase.split(" ", 1)[-1]
+        known = [
+            i for i, s in enumerate(subjects) if s.phrase.endswith(name) and s.noun != thing.noun
+        ]
+        if not (known and sentence[thing.noun.first] == "the"):
+            known = [len(subjects)]
+            subjects.append(thing)
+        mentions.append(Mention(known[-1], thing.noun, thing.head))
+    return subjects, mentions
 
 
 def _is_scenery(sentence: Sentence, subject: Subject) -> bool:
     noun = subject.noun
-    around = sentence.between(max(noun.first - 4, 0), noun.end + 5)
-    if (noun.count or 0) > 1 or _relation(around) in (Relation.LEFT, Relation.RIGHT):
+    beside = (
+        sentence.between(max(noun.first - 3, 0), noun.first),
+        sentence.between(noun.end, noun.end + 5),
+    )
+    is_placed = {Relation.LEFT, Relation.RIGHT} & {*map(relations.relation_in, beside)}
+    if (noun.count or 0) > 1 or is_placed:
         return False
     # Whatever things are "in the", it is their setting, unless it is known to hold things.
     is_setting = sentence.between(max(noun.first - 1, 0), noun.start) in ("in the", "at the")
     return subject.head in lexicon.SCENES or (is_setting and subject.head not in lexicon.CONTAINERS)
 
 
-def _is_a_thing(sentence: Sentence, subject: Subject, earlier: list[Subject]) -> bool:
+def _is_a_thing(sentence: Sentence, subject: Subject) -> bool:
     noun, head = subject.noun, subject.head
-    before, after = sentence[noun.first - 1], sentence[noun.end]
-    name = " " + subject.phrase.split(" ", 1)[-1]
     countable = noun.count is not None or sentence.is_plural(noun.head) or head in lexicon.NOUNS
-    if (
+    return not (
         (head in lexicon.INTANGIBLE and (noun.count or 0) < 2)
-        or (head in lexicon.MEDIA and after == "of")
+        or (head in lexicon.MEDIA and sentence[noun.end] == "of")
         or (not countable and _ABSTRACT.match(head))
         or (sentence.is_adjective(noun.head) and head not in lexicon.NOUNS)
-        or before in ("no", "without", "like", "as", "during")
-        # "The cat" after "a cat" is the same cat.
-        or (sentence[noun.first] == "the" and any(s.phrase.endswith(name) for s in earlier))
+        or sentence[noun.first - 1] in ("no", "without", "like", "as", "during")
+        or sentence.between(max(noun.first - 2, 0), noun.first) in ("style of", "inspired by")
+        or (sentence[noun.first] in ("its", "his", "her") and head in lexicon.BODY)
+    )
+
+
+def _is_a_tag(sentence: Sentence, noun: Noun, earlier: list[Subject]) -> bool:
+    """After a subject, words with no determiner are a style or an artist, unless they are listed
+    as "a cat, dog and hen" or "cat, dog, hen" are."""
+    before = sentence[noun.first - 1]
+    if (
+        not earlier
+        or noun.first < noun.start
+        or before not in (",", ".", "by", "on", "in", "for", "at")
     ):
         return False
-    # After a subject, a word with no determiner is a style tag or an artist, unless in a list.
-    is_bare = noun.first == noun.start and before in (",", ".", "by", "on", "in", "for", "at")
-    in_a_list = before == "," and re.match(
-        r"(, \w+ )*(, )?and\b", sentence.between(noun.end, len(sentence))
-    )
-    return not (earlier and is_bare and not in_a_list)
-
-
-def _relation(words: str) -> Relation | None:
-    return next((r for r, pattern in _RELATIONS.items() if re.search(pattern, words)), None)
-
-
-def _relations(sentence: Sentence, subjects: list[Subject]) -> list[tuple[int, Relation, int]]:
-    relations = []
-    # "To the left of a dog is a cat."
-    if opening := _relation(sentence.between(0, subjects[0].noun.first)):
-        relations.append((1, opening, 0))
-    for index, subject in enumerate(subjects):
-        is_last = index + 1 == len(subjects)
-        other = index - 1 if is_last else index + 1
-        words = sentence.between(
-            subject.noun.end, len(sentence) if is_last else subjects[other].noun.first
-        )
-        if side := _OWN_SIDE.search(words):
-            relations.append((index, _SIDES[side[1]], other))
-        elif is_last:
-            break
-        elif words in ("with", "in") and subjects[other].head in lexicon.WORN_AT:
-            relations.append((index, Relation.WEARS, other))
-        elif relation := _relation(words):
-            relations.append((index, relation, other))
-    return relations
+    ends_in_and = re.match(r"(, \w+ )*(, )?and\b", sentence.between(noun.end, len(sentence)))
+    all_bare = earlier[0].noun.first == earlier[0].noun.start
+    return not (all_bare and before in (",", "on", "in")) and not (before == "," and ends_in_and)
