@@ -24,7 +24,7 @@ CARD = Card(
     steps=20,
     guidance=3.0,
     controlnet="mini-controlnet",
-    control_scale=1.0,
+    control_scale=0.5,
     detector=JUDGE,
     vocabulary=words.vocabulary(),
 )
@@ -80,7 +80,7 @@ def save_controlnet(work: Path) -> None:
     controlnet = _seeded(partial(networks.controlnet, frozen.unet))
     controlnet.set_attn_processor(AttnProcessor())
     losses = partial(control.losses, controlnet, frozen)
-    train(controlnet, losses, Schedule(1500, 1.5e-3), work / "controlnet.pt")
+    train(controlnet, losses, Schedule(1000, 1.5e-3), work / "controlnet.pt")
     _stored(controlnet).save_pretrained(BUILT_IN / "mini-controlnet")
 
 
