@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,8 @@ PROMPTS[24:] = [
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompts", type=int, default=len(PROMPTS))
+    # The miniature's own is for looks, and leaves nearly all the work to projection.
+    parser.add_argument("--control-scale", type=float, default=0.8)
     arguments = parser.parse_args()
     painter = Painter(Model.load(ModelChoice("mini")), open_checkpoint("mini-controlnet"))
     variants = {
@@ -45,6 +48,7 @@ def main():
         for seed, prompt in enumerate(PROMPTS[: arguments.prompts]):
             first = None
             for name, guidance in variants.items():
+                guidance = replace(guidance, control_scale=arguments.control_scale)
                 painting = painter.paint(prompt, URL, seed, Sampling(), CodeSettings(), guidance)
                 drawn, candidate = enlarged(painting)
                 first = first or drawn

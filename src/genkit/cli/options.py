@@ -35,7 +35,12 @@ Loras = Annotated[
     list[str] | None, option(MODEL, "Add a LoRA; may be repeated.", "--lora", metavar="PATH:SCALE")
 ]
 Predicts = Annotated[
-    Prediction | None, option(MODEL, "What the model predicts, if its file does not say.")
+    Prediction | None,
+    option(
+        MODEL,
+        "What the model predicts, if its file does not say: epsilon or v_prediction.",
+        metavar="KIND",
+    ),
 ]
 SizeText = Annotated[
     str | None,
@@ -78,13 +83,13 @@ def _running(
     device: Device = None,
     dtype: Annotated[Precision | None, option(MODEL, "Default: the fastest that is safe.")] = None,
     low_memory: Annotated[bool, option(MODEL, "Trade speed for memory.", "--low-memory")] = False,
-    safety_checker: Annotated[
-        bool, option(MODEL, "Run the model's checker, if it has one.")
-    ] = True,
+    unchecked: Annotated[
+        bool, option(MODEL, "Skip the model's checker.", "--no-safety-checker")
+    ] = False,
     prediction: Predicts = None,
 ) -> ModelChoice:
     adapters = tuple(map(Lora.parse, loras or ()))
-    return ModelChoice(None, adapters, device, dtype, low_memory, safety_checker, prediction)
+    return ModelChoice(None, adapters, device, dtype, low_memory, not unchecked, prediction)
 
 
 Running = Annotated[ModelChoice, Group(_running)]

@@ -85,7 +85,7 @@ def denoise(
     if start:
         steps = steps[-max(1, round(start.strength * len(steps))) :]
         latents = scheduler.add_noise(start.latents, noise, steps[0].timestep[None])
-    with progress.task("Denoising", len(steps)) as advance:
+    with progress.task(f"Seed {seed}{', again' if start else ''}", len(steps)) as advance:
         for step in steps:
             prediction = predictor(scheduler.scale_model_input(latents, step.timestep), step)
             latents = scheduler.step(prediction, step.timestep, latents).prev_sample

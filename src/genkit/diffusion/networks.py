@@ -10,7 +10,7 @@ from typing import Any
 
 from accelerate import init_empty_weights
 
-from genkit.checkpoint.model import Checkpoint
+from genkit.checkpoint.model import ROOT, Checkpoint
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError
@@ -35,7 +35,10 @@ def load_network(kind: Any, checkpoint: Checkpoint, component: str, hardware: Ha
             "missing or of another shape. Download it again."
         )
     state = {}
-    with progress.task(f"Loading {component}", sum(weights[key].size for key in shapes)) as advance:
+    with progress.task(
+        f"Loading {checkpoint.name if component == ROOT else component}",
+        sum(weights[key].size for key in shapes),
+    ) as advance:
         for key in shapes:
             tensor = weights[key].read()
             layout = {"memory_format": hardware.memory_format} if tensor.ndim == 4 else {}

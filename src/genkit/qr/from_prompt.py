@@ -146,15 +146,17 @@ def first_symbol(payload: str, code: CodeSettings) -> Symbol:
 
 def canvas_for(model: Model, size: Size | None, side: int) -> tuple[Size, Grid]:
     """Whole pixels to a module, and modules in step with the latents."""
-    usual = max(model.native_side // _MODULES_ACROSS, 2)
+
+    def holding(module: int) -> int:
+        return -(-module * (side + 2) // model.cell) * model.cell
+
     if size is None:
-        length = max(-(-usual * (side + 2) // model.cell) * model.cell, model.native_side)
-        size = Size(length, length)
+        # A long text gets a larger picture, and past twice the model's size, smaller modules.
+        usual = min(model.native_side // _MODULES_ACROSS, 2 * model.native_side // (side + 2))
+        size = Size(*[max(holding(max(usual, 2)), model.native_side)] * 2)
     module = min(size) // (side + 2)
     if module < 2:
-        raise InputError(
-            f"--size must be at least {2 * (side + 2)} on each side to hold this code."
-        )
+        raise InputError(f"--size must be at least {holding(2)} on each side to hold this code.")
     step = min(module, model.cell)
     module -= module % step if module > 2 * model.cell else 0
     x, y = (max((length - side * module) // 2 // step * step, module) for length in size)

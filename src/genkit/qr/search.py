@@ -15,7 +15,7 @@ from genkit.qr.symbol import Symbol
 # Fewer modules leave little to steer; more are hard to read from afar.
 _USUAL_VERSIONS = (4, 5)
 _PRICE_OF_A_VERSION = 1.7
-_MARKER_COST = 0.12  # of a module under a finder, beside the picture that it goes against
+_MARKER_COST = 0.12  # of a module under a marker, which hides the picture whatever its colour
 _SEARCHES_TURNS_UP_TO = 15  # beyond this version, finders cover little and steering is slow
 
 
@@ -79,5 +79,7 @@ def _cost(candidate: Symbol, wish: Floats, weight: Floats, budget: float) -> flo
         by_codeword = against.ravel()[block.modules].reshape(-1, 8).sum(axis=1)
         # Half: the projection spends the rest on doubtful modules.
         forgiven += np.sort(by_codeword)[::-1][: int(budget * block.correctable / 2)].sum()
-    covered = _MARKER_COST * weight[candidate.roles == Role.FINDER].sum()
+    covered = (
+        _MARKER_COST * (weight**2)[np.isin(candidate.roles, (Role.FINDER, Role.ALIGNMENT))].sum()
+    )
     return float(against.sum() - forgiven + covered) / candidate.side**2

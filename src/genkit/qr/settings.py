@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from genkit.qr.structure import LARGEST_VERSION, Level
-from genkit.runtime.errors import require_range
+from genkit.runtime.errors import InputError, require_range
 
 DEFAULT_CONTROLNET = "monster-labs/control_v1p_sd15_qrcode_monster/v2"
 
@@ -50,7 +50,7 @@ class Guidance:
     method: Method = Method.SRPG
     control_scale: float | None = None
     scanning_weight: float = 500  # λ₁
-    perceptual_weight: float = 3  # λ₂
+    perceptual_weight: float = 100  # λ₂; the paper's 3 is for LPIPS, and does nothing here
     strength: float = 0.6  # the share of the steps that the second stage runs again
 
     def __post_init__(self) -> None:
@@ -58,3 +58,11 @@ class Guidance:
         require_range("--scanning-weight", self.scanning_weight, 0, 100_000)
         require_range("--perceptual-weight", self.perceptual_weight, 0, 100_000)
         require_range("--strength", self.strength, 0.01, 1)
+        two_stages = self.perceptual_weight, self.strength
+        if self.method is not Method.SRPG and two_stages != (
+            Guidance.perceptual_weight,
+            Guidance.strength,
+        ):
+            raise InputError("--perceptual-weight and --strength go with --method srpg.")
+        if self.method is Method.CONTROLNET and self.scanning_weight != Guidance.scanning_weight:
+            raise InputError("--scanning-weight goes with --method srg or srpg.")

@@ -24,7 +24,7 @@ CARD = Card(
     steps=20,
     guidance=3.0,
     controlnet="mini-controlnet",
-    control_scale=0.5,
+    control_scale=0.25,
     detector=JUDGE,
     vocabulary=words.vocabulary(),
 )
