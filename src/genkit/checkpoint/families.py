@@ -49,15 +49,11 @@ def input_channels(checkpoint: Checkpoint) -> int:
     return first.shape[1] if first and len(first.shape) == 4 else 0
 
 
-def is_xl(checkpoint: Checkpoint) -> bool:
-    return f"{UNET}/add_embedding.linear_1.weight" in checkpoint.weights
-
-
 def latent_scale(checkpoint: Checkpoint) -> float | None:
     """The VAE's scaling factor, which tells SDXL's latents from SD's. A bare file does not say."""
     if config := checkpoint.config("vae/config.json") or checkpoint.config("config.json"):
         return float(config.get("scaling_factor", _LATENT_SCALES[False]))
-    return _LATENT_SCALES[is_xl(checkpoint)] if family_of(checkpoint) else None
+    return _LATENT_SCALES[checkpoint.is_xl] if family_of(checkpoint) else None
 
 
 def vocabulary(checkpoint: Checkpoint) -> dict[str, int]:

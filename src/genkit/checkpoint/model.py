@@ -58,6 +58,10 @@ class Checkpoint:
     def is_diffusion(self) -> bool:
         return UNET in self.components
 
+    @property
+    def is_xl(self) -> bool:
+        return f"{UNET}/add_embedding.linear_1.weight" in self.weights
+
     def config(self, path: str) -> dict[str, Any]:
         """A JSON side file; empty if the model has none."""
         if path not in self.files:

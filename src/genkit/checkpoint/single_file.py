@@ -91,7 +91,7 @@ def text_prefixes(checkpoint: Checkpoint) -> list[str]:
     if "text_encoder_2" in components:
         has_both = "text_encoder" in components
         return [_SDXL_CLIP, _SDXL_OPEN_CLIP] if has_both else [_REFINER_OPEN_CLIP]
-    if f"{UNET}/add_embedding.linear_1.weight" in checkpoint.weights:
+    if checkpoint.is_xl:
         return [_SDXL_CLIP]
     linear_projection = any(
         key.endswith("proj_in.weight") and len(weight.shape) == 2

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from genkit.cli import options
 from genkit.cli.dualopt import METHOD, Balance, Fast, Grounding
-from genkit.cli.evaluate import Measuring, score_all, scorer_for
+from genkit.cli.evaluate import Measuring, recipe_of, score_all, scorer_for
 from genkit.cli.options import argument, option
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.dualopt.settings import Mixing, Mode
@@ -36,4 +36,4 @@ def benchmark(
     scorer = scorer_for(networks, choice.device)
     suite = Suite(folder, choice, sampling, grounding)
     pictures = suite.draw(sets or _PAPERS, mixings, parse_seeds(seed))
-    score_all(pictures, scorer, report)
+    score_all({path: recipe_of(path) for path in pictures}, scorer, report)

@@ -1,6 +1,6 @@
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -50,34 +50,34 @@ def evaluate(
     report: options.Reporting,
 ) -> None:
     """Score pictures against what their recipes asked for, with 95% intervals."""
-    pictures = []
+    pictures: dict[Path, Recipe] = {}
     for path in paths:
         if path.is_dir():
-            pictures += [
-                file for file in sorted(path.rglob("*.png")) if _recipe(file, strict=False)
-            ]
+            found = {file: _recipe_if_any(file) for file in sorted(path.rglob("*.png"))}
+            pictures |= {file: recipe for file, recipe in found.items() if recipe}
         else:
-            _recipe(path, strict=True)
-            pictures.append(path)
+            pictures[path] = recipe_of(path)
     if not pictures:
         raise InputError("Found no picture made by generate or dualopt. Name one, or its folder.")
-    score_all(list(dict.fromkeys(pictures)), scorer_for(networks, device), report)
+    score_all(pictures, scorer_for(networks, device), report)
 
 
-def _recipe(path: Path, strict: bool) -> Recipe:
-    """Empty for a picture that is not one to score."""
+def recipe_of(path: Path, skip_sheets: bool = False) -> Recipe:
+    recipe: Recipe = describe_picture(path)["recipe"] or {}
+    if "explains" in recipe and skip_sheets:
+        return {}
+    if recipe.get("command") not in _SCORED or "explains" in recipe:
+        raise InputError(f"{path} has no recipe from generate or dualopt to be scored against.")
+    return recipe
+
+
+def _recipe_if_any(path: Path) -> Recipe:
+    """Empty for a picture in a folder that is not one to score."""
     try:
-        recipe: Recipe = describe_picture(path)["recipe"] or {}
-        if "explains" in recipe and not strict:
-            return {}
-        if recipe.get("command") not in _SCORED or "explains" in recipe:
-            raise InputError(f"{path} has no recipe from generate or dualopt to be scored against.")
+        return recipe_of(path, skip_sheets=True)
     except InputError as error:
-        if strict:
-            raise
         progress.notice(f"Skipped: {error}")
         return {}
-    return recipe
 
 
 def _judge() -> Detector:
@@ -110,9 +110,9 @@ def _understand(recipe: Recipe, path: Path) -> tuple[Request, str]:
         raise InputError(f"The recipe in {path} is damaged ({error!r}).") from error
 
 
-def score_all(pictures: Sequence[Path], scorer: Scorer, report: Report) -> None:
+def score_all(pictures: Mapping[Path, Recipe], scorer: Scorer, report: Report) -> None:
     """One row for each folder and method."""
-    requests = {path: _understand(_recipe(path, strict=True), path) for path in pictures}
+    requests = {path: _understand(recipe, path) for path, recipe in pictures.items()}
     rows: dict[tuple[str, str], list[Scores]] = defaultdict(list)
     each = []
     with progress.task("Scoring", len(pictures)) as advance:

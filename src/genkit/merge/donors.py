@@ -14,7 +14,7 @@ def open_donor(name: str, part: Part, receiver: Checkpoint) -> Checkpoint:
     """That part of a whole model, a bare VAE or a bare CLIP, as far as the receiver can use it."""
     donor = open_checkpoint(name, (VAE,) if part is Part.VAE else TEXT_ENCODERS)
     weights = {**donor.weights, **_bare_vae(donor), **_bare_clip(donor, receiver)}
-    unused = () if families.is_xl(receiver) else ("text_encoder_2",)
+    unused = () if receiver.is_xl else ("text_encoder_2",)
     weights = {
         n: w for n, w in weights.items() if part_of(n) is part and component_of(n) not in unused
     }

@@ -36,15 +36,12 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
     shares = Shares(inputs, settings)
     names = dict.fromkeys(name for model in inputs.every for name in model.weights)
     changes = bool(len(inputs.every) > 1 or settings.loras)
-    components = first.components
     weights, left_out = {}, []
     for name in names:
         part = part_of(name, first.is_diffusion)
         # A moving average of the first model's U-Net would be stale, and some tools prefer it.
         is_stale = changes and name.startswith(f"{EXTRA}/model_ema.")
-        # What the first model's component lacks comes in only if that component is blended at all.
-        is_foreign = name not in first.weights and component_of(name) in (EXTRA, *components)
-        if part and not (is_foreign and (component_of(name) == EXTRA or not shares.moves(part))):
+        if part and (name in first.weights or _comes_in(name, first, shares.moves(part))):
             weights[name] = _merged(name, part, inputs, settings, shares)
         elif name in first.weights and not is_stale:
             weights[name] = first.weights[name]
@@ -57,6 +54,12 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
     if settings.dtype:
         merged = replace(merged, weights=_cast(merged, settings))
     return Merged(merged, shares, _notes(inputs, merged, left_out) if changes else [])
+
+
+def _comes_in(name: str, first: Checkpoint, is_blended: bool) -> bool:
+    """A weight that the first model lacks comes with a whole component, or into a blended one."""
+    component = component_of(name)
+    return component != EXTRA and (component not in first.components or is_blended)
 
 
 def _merged(
