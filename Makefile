@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENKIT := $(BIN)/genkit
 
-.PHONY: demo test lint test-hub test-full-size mini bench pictures
+.PHONY: demo test lint test-hub test-full-size mini bench pictures reference
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -15,9 +15,11 @@ demo: .venv/installed
 	$(GENKIT) generate "a cat" -m demo/dusk -s 1 -o demo/dusk.png --force
 	$(GENKIT) qrart --url https://example.com --prompt "a turtle" -m mini -s 1 -o demo/qrart.png --force
 	$(GENKIT) scan demo/qrart.png --expect https://example.com
+	$(GENKIT) pose run examples/people/wearer.png --pose examples/people/donor.png -m mini -o demo/pose.png --force
+	$(GENKIT) tryon run examples/people/wearer.png --top examples/people/donor.png -m mini -o demo/tryon.png --force
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 test-hub: .venv/installed
 	$(BIN)/pytest -m hub
@@ -37,7 +39,10 @@ mini: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m pip install --quiet --no-deps amzqr  # it pins an old Pillow
-	for name in qr_pictures qr_ablation merge steps planners; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in qr_pictures qr_ablation merge steps planners speed batch pose_ablation tryon_ablation; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 pictures: .venv/installed
 	$(BIN)/python docs/pictures/make.py
+
+reference: .venv/installed
+	$(BIN)/python docs/reference.py

@@ -76,7 +76,12 @@ def bake(checkpoint: Checkpoint, lora: Lora) -> Checkpoint:
     for module, parts in modules.items() if lora.strength else ():
         name = targets[module]
         weights[name] = _baked(weights[name], parts, lora.strength * _peft_scale(adapter, name))
-    return replace(checkpoint, weights=weights, sources=checkpoint.sources + adapter.sources)
+    return replace(
+        checkpoint,
+        weights=weights,
+        sources=checkpoint.sources + adapter.sources,
+        origins=checkpoint.origins + adapter.origins,
+    )
 
 
 def _modules(adapter: Checkpoint) -> dict[str, dict[str, Weight]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from genkit.checkpoint.weight import Weight
 from genkit.runtime.errors import InputError
+from genkit.runtime.provenance import Origin
 
 SideFile = Callable[[], bytes]
 
@@ -43,6 +44,7 @@ class Checkpoint:
     prediction: Prediction | None = None  # None if the model does not say
     zero_snr: bool = False
     sources: tuple[Path, ...] = ()
+    origins: tuple[Origin, ...] = ()  # the same files, by the name of each model that was opened
     # The key that each weight had in its single file, so that a merge keeps them all.
     file_keys: Mapping[str, str] = field(default_factory=dict)
 
@@ -61,6 +63,15 @@ class Checkpoint:
     @property
     def is_xl(self) -> bool:
         return f"{UNET}/add_embedding.linear_1.weight" in self.weights
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for two openings of the same, unchanged files."""
+        return tuple(dict.fromkeys(origin.identity for origin in self.origins))
+
+    def describe_files(self) -> list[dict[str, Any]]:
+        """For a recipe."""
+        return [origin.describe() for origin in dict.fromkeys(self.origins)]
 
     def config(self, path: str) -> dict[str, Any]:
         """A JSON side file; empty if the model has none."""

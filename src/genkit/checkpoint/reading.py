@@ -20,9 +20,11 @@ from genkit.checkpoint.model import (
     SideFile,
 )
 from genkit.checkpoint.weight import Weight
-from genkit.runtime import models
+from genkit.runtime import keeping, models
 from genkit.runtime.errors import InputError
+from genkit.runtime.provenance import Origin
 
+HEADERS = "headers"
 FILES_KEY = "genkit_files"  # a folder's configs, carried in a single file's metadata
 _LORA_FILE = "pytorch_lora_weights.safetensors"
 _QUANTISED = re.compile(r"scaled_fp8|scale_weight|weight_scale|\.absmax|quant_state|\.qweight$")
@@ -30,6 +32,10 @@ _QUANTISED = re.compile(r"scaled_fp8|scale_weight|weight_scale|\.absmax|quant_st
 
 def open_checkpoint(name: str, components: Collection[str] | None = None) -> Checkpoint:
     """Of a folder, only `components` are fetched and opened, if they are given."""
+    return keeping.kept(HEADERS, (name, components), partial(_open, name, components), room=16)
+
+
+def _open(name: str, components: Collection[str] | None) -> Checkpoint:
     path = models.locate(name, partial(_needed_files, components))
     public = models.public_name(name)
     opened = _open_folder(public, path, components) if path.is_dir() else _open_file(public, path)
@@ -92,7 +98,13 @@ def _open_folder(name: str, root: Path, components: Collection[str] | None) -> C
     sides = {path: (root / path).read_bytes for path in paths if folder.is_side_file(path)}
     used = [*sides, *(file for files in weight_files.values() for file in files)]
     sources = (root, *(root / file for file in used))
-    opened = Checkpoint(name, Layout.FOLDER, weights, sides, metadata, sources=sources)
+    # The safety checker can stop a picture, and cannot change one.
+    origin = Origin(
+        name, root, tuple(sorted(f for f in used if not f.startswith("safety_checker")))
+    )
+    opened = Checkpoint(
+        name, Layout.FOLDER, weights, sides, metadata, sources=sources, origins=(origin,)
+    )
     return _with_scheduler_settings(opened)
 
 
@@ -117,7 +129,9 @@ def _with_scheduler_settings(opened: Checkpoint) -> Checkpoint:
 def _open_file(name: str, path: Path) -> Checkpoint:
     stored, metadata = read_file(path)
     files = _carried_files(path, metadata.pop(FILES_KEY, "{}"))
-    opened = Checkpoint(name, Layout.FILE, {}, files, metadata, sources=(path,))
+    opened = Checkpoint(
+        name, Layout.FILE, {}, files, metadata, sources=(path,), origins=(Origin(name, path),)
+    )
     if not single_file.is_stable_diffusion(stored):
         return replace(opened, weights={f"{ROOT}/{key}": w for key, w in stored.items()})
     weights, keys = single_file.unpack(stored)

@@ -10,19 +10,26 @@ import typer
 
 from genkit import __version__
 from genkit.cli import (
+    annotate,
+    batch,
     benchmark,
     diff,
+    doctor,
     dualopt,
     evaluate,
     generate,
     inspect,
     layout,
     merge,
+    pose,
     qrart,
+    replay,
     scan,
     sweep,
+    tryon,
 )
-from genkit.cli.command import command
+from genkit.cli.command import Work, command
+from genkit.runtime.device import prefer_huge_pages
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -30,7 +37,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+_COMMANDS: dict[str, dict[str, Callable[..., Work | None]]] = {
     "Pictures": {
         "generate": generate.generate,
         "dualopt": dualopt.dualopt,
@@ -39,6 +46,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "benchmark": benchmark.benchmark,
     },
     "QR codes": {"qrart": qrart.qrart, "scan": scan.scan},
+    "People": {"annotate": annotate.annotate, "figures": annotate.figures},
     "Models": {
         "merge": merge.merge,
         "sweep": sweep.sweep,
@@ -46,10 +54,20 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "convert": merge.convert,
         "inspect": inspect.inspect,
     },
+    "Scripting": {"batch": batch.batch, "replay": replay.replay, "doctor": doctor.doctor},
 }
 for panel, commands in _COMMANDS.items():
     for name, function in commands.items():
-        app.command(name, rich_help_panel=panel)(command(function))
+        passes_on = {"ignore_unknown_options": name == "replay"}
+        app.command(name, rich_help_panel=panel, context_settings=passes_on)(command(function))
+for name, module, summary in (
+    ("pose", pose, "Pose transfer: draw a person in another pose."),
+    ("tryon", tryon, "Virtual try-on: dress a person in garments from other photos."),
+):
+    group = typer.Typer(no_args_is_help=True, help=summary)
+    for verb, function in (("run", module.run), ("train", module.train), ("eval", module.evaluate)):
+        group.command(verb)(command(function))
+    app.add_typer(group, name=name, rich_help_panel="People")
 
 
 def _show_version(asked: bool) -> None:
@@ -76,4 +94,5 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    prefer_huge_pages()
     app(prog_name="genkit")

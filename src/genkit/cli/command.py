@@ -5,8 +5,8 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import typer
@@ -15,8 +15,15 @@ from genkit.cli import console
 from genkit.cli.console import Report
 from genkit.runtime.device import is_out_of_memory
 from genkit.runtime.errors import GenkitError
+from genkit.runtime.keeping import loaded_once
+from genkit.runtime.output import Target
 
 INTERRUPTED = 130
+PARSE_ONLY = object()
+
+# A command may be a generator. It yields once, between its checks and its work, the places that
+# it will write; a batch stops it there to check every job before it runs any.
+Work = Iterator[Iterable[Target]]
 
 
 @dataclass(frozen=True)
@@ -40,24 +47,54 @@ def _options(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return options
 
 
-def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
-    return function(
-        **{
-            name: _call(group.build, values) if (group := _group_of(parameter)) else values[name]
-            for name, parameter in inspect.signature(function).parameters.items()
-        }
-    )
+def _arguments(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: group.build(**_arguments(group.build, values))
+        if (group := _group_of(parameter))
+        else values[name]
+        for name, parameter in inspect.signature(function).parameters.items()
+    }
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
+@dataclass(frozen=True)
+class Invocation:
+    """A command with its options parsed."""
+
+    function: Callable[..., Work | None]
+    values: dict[str, Any]
+    name: str = ""
+
+    def named(self, name: str) -> "Invocation":
+        return replace(self, name=name)
+
+    def with_flags(self, **flags: bool) -> "Invocation":
+        return replace(self, values=self.values | {n: True for n, on in flags.items() if on})
+
+    def check(self) -> list[Target]:
+        """All that can be known before any work, and where the output will go."""
+        arguments = _arguments(self.function, self.values)
+        if not inspect.isgeneratorfunction(self.function):
+            return []
+        return list(next(self.function(**arguments)))
+
+    def run(self) -> None:
+        for _ in self.function(**_arguments(self.function, self.values)) or ():
+            pass
+
+
+def command(function: Callable[..., Work | None]) -> Callable[..., Invocation | None]:
     """The function as typer should see it. It must take the `Reporting` group."""
 
     @functools.wraps(function)
-    def run(context: typer.Context, **values: Any) -> None:
+    def run(context: typer.Context, **values: Any) -> Invocation | None:
+        invocation = Invocation(function, values | {"context": context})
+        if context.obj is PARSE_ONLY:
+            return invocation
         debug = values["debug"] or context.find_root().params.get("debug", False)
         try:
-            with Report(values["as_json"], values["quiet"], debug).running():
-                _call(function, values)
+            with Report(values["as_json"], values["quiet"], debug).running(), loaded_once():
+                invocation.run()
+            return None
         except KeyboardInterrupt:
             console.error("Interrupted. Nothing was left half-written.")
             raise typer.Exit(INTERRUPTED) from None
@@ -67,21 +104,26 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except Exception as failure:
             if debug or isinstance(failure, typer.Exit):
                 raise
-            console.error(_explain(failure))
+            console.error(explain(failure))
             raise typer.Exit(failure.exit_code if isinstance(failure, GenkitError) else 1) from None
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-    parameters = [context, *_options(function)]
+    parameters = [context, *(one for one in _options(function) if one.name != "context")]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
-def _explain(failure: Exception) -> str:
+def explain(failure: Exception) -> str:
     if isinstance(failure, GenkitError):
         return str(failure)
     if is_out_of_memory(failure):
-        return "Out of memory. Try --low-memory or a smaller --size."
+        return (
+            "Out of memory. Try --low-memory or a smaller --size; in training, a smaller --batch."
+        )
+    if type(failure).__name__ in ("InductorError", "BackendCompilerFailed"):
+        reason = str(failure).strip().splitlines()[0]
+        return f"--compile failed ({reason}). It needs a C++ compiler; install one or leave it out."
     if isinstance(failure, OSError) and failure.strerror:
         full = failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = " Make room, or choose another disk with -o." if full else ""

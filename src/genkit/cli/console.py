@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from genkit.runtime import progress
 
 _SECONDS_BETWEEN_LINES = 10
 _stderr = Console(stderr=True, soft_wrap=True)
+_job: ContextVar[tuple[str, int] | None] = ContextVar("job", default=None)
 
 
 def printable(text: str) -> str:
@@ -33,7 +35,18 @@ def tell(label: str, style: str, message: str) -> None:
 
 
 def error(message: str) -> None:
-    tell("Error", "bold red", message)
+    job = _job.get()
+    tell("Error", "bold red", f"{job[0]}: {message}" if job else message)
+
+
+@contextmanager
+def about_job(label: str, number: int) -> Iterator[None]:
+    """Errors and JSON results say which job of a batch they belong to."""
+    token = _job.set((label, number))
+    try:
+        yield
+    finally:
+        _job.reset(token)
 
 
 class _Notices(logging.Handler):
@@ -46,7 +59,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._told:
             self._told.add(message)
-            tell("Note", "yellow", message)
+            tell("Note", "yellow", f"{job[0]}: {message}" if (job := _job.get()) else message)
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,7 @@ class Report:
     debug: bool = False
 
     def result(self, lines: list[str], record: dict[str, Any]) -> None:
+        record = record | {"line": job[1]} if (job := _job.get()) else record
         text = json.dumps(record) if self.as_json else "\n".join(lines)
         sys.stdout.write(text + "\n")
         sys.stdout.flush()
@@ -119,6 +133,6 @@ def _lines(description: str, total: float) -> Iterator[progress.Advance]:
         done += amount
         if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            tell(description, "", f"{done / total:.0%}")
+            tell(description, "", f"{done / (total or 1):.0%}")
 
     yield advance

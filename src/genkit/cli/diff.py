@@ -1,6 +1,8 @@
 from typing import Annotated, Any
 
+from genkit.checkpoint.reading import open_checkpoint
 from genkit.cli import options
+from genkit.cli.command import Work
 from genkit.cli.console import printable
 from genkit.cli.options import argument, option
 from genkit.merge.chart import bar_chart
@@ -17,9 +19,12 @@ def diff(
     ] = 10,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Say which components, blocks and words differ, as ‖B − A‖ / ‖A‖. With -o, also chart it."""
     target = destination.file("diff.png") if destination.output else None
+    for name in (first, second):
+        open_checkpoint(name)
+    yield [target] if target else []
 
     from genkit.merge.diff import compare, moved_words
 
@@ -59,9 +64,11 @@ def diff(
     if target:
         names = [difference.first.name, difference.second.name]
         chart = bar_chart("How far {1} is from {0}".format(*names), sections)
-        path = target.write(
-            Picture(chart, new_recipe("diff", models=names, prompt=prompt or "")).save
+        files = difference.first.describe_files() + difference.second.describe_files()
+        recipe = new_recipe(
+            "diff", models=names, model_files=files, prompt=prompt or "", words=words
         )
+        path = target.write(Picture(chart, recipe).save)
         lines.append(str(path))
         record["output"] = str(path)
     report.result(lines, record)

@@ -2,15 +2,11 @@ from pathlib import Path
 from typing import Annotated
 
 from genkit.cli import options, pictures
-from genkit.cli.command import Group
-from genkit.cli.layout import LAYOUT, Planning
+from genkit.cli.command import Group, Work
+from genkit.cli.layout import Given, Planning
 from genkit.cli.options import option
-from genkit.diffusion.prompt import parse_prompt
 from genkit.dualopt.grounding import open_grounded
-from genkit.dualopt.layout import Box, locate, read_layout
-from genkit.dualopt.planners.choosing import RULES
 from genkit.dualopt.settings import Mixing, Mode
-from genkit.runtime.errors import InputError
 from genkit.runtime.output import Destination, Target
 from genkit.runtime.recipe import Picture
 
@@ -36,13 +32,7 @@ def _mixing(
 def dualopt(
     prompt: options.PromptText,
     *,
-    box: Annotated[
-        list[str] | None,
-        option(
-            LAYOUT, "From 0 to 1, origin top left; may be repeated.", metavar="PHRASE=x0,y0,x1,y1"
-        ),
-    ] = None,
-    layout: Annotated[Path | None, option(LAYOUT, "Boxes as `layout --json` prints them.")] = None,
+    given: Given,
     planner: Planning,
     mixing: Annotated[Mixing, Group(_mixing)],
     explain: Annotated[
@@ -54,28 +44,22 @@ def dualopt(
     sampling: options.SamplingOptions,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Draw several subjects, each in its place."""
-    if sum([bool(box), bool(layout), planner.name != RULES]) > 1:
-        raise InputError("Give only one of --box, --layout and --planner.")
-    targets = pictures.claim(
-        destination, options.checked_prompt(prompt), seeds, [layout] if layout else []
-    )
+    targets = pictures.claim(destination, options.checked_prompt(prompt), seeds, given.inputs)
     for target in targets.values() if explain else ():
         _beside(target.path, target, destination)
-    if box or layout:
-        boxes = read_layout(layout) if layout else [Box.parse(text) for text in box or ()]
-    else:
-        width, height = sampling.size or (1, 1)
-        boxes = planner.plan(prompt, width / height, choice.device)
-    locate(boxes, parse_prompt(prompt).text)
+    width, height = sampling.size or (1, 1)
+    plan = given.planned(prompt, planner, width / height, choice.device)
     checkpoint = open_grounded(choice, grounding)
+    yield targets.values()
+    boxes = plan()
 
     from genkit.diffusion.model import Model
     from genkit.dualopt.explain import explain as draw_explanation
     from genkit.dualopt.generate import dualopt
 
-    model = Model.load(choice, checkpoint)
+    model = Model.kept(choice, checkpoint)
 
     def make(seed: int, target: Target) -> None:
         made = dualopt(model, prompt, boxes, seed, sampling, mixing, grounding)

@@ -1,4 +1,5 @@
 from genkit.cli import options, pictures
+from genkit.cli.command import Work
 from genkit.diffusion.opening import open_model
 
 
@@ -9,15 +10,16 @@ def generate(
     sampling: options.SamplingOptions,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Draw a picture from text: the baseline, and the way to try a merged model."""
     targets = pictures.claim(destination, options.checked_prompt(prompt), seeds)
     checkpoint = open_model(choice)
+    yield targets.values()
 
     from genkit.diffusion.generate import generate
     from genkit.diffusion.model import Model
 
-    model = Model.load(choice, checkpoint)
+    model = Model.kept(choice, checkpoint)
     pictures.for_each_seed(
         targets,
         lambda seed, target: pictures.save(generate(model, prompt, seed, sampling), target, report),

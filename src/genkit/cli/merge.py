@@ -4,7 +4,7 @@ from typing import Annotated
 from genkit.checkpoint.lora import Lora
 from genkit.checkpoint.model import Prediction
 from genkit.cli import options
-from genkit.cli.command import Group
+from genkit.cli.command import Group, Work
 from genkit.cli.console import Report
 from genkit.cli.options import argument, option
 from genkit.cli.outline import outline
@@ -82,11 +82,11 @@ def merge(
     dry_run: DryRun = False,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Merge models. With no ratio: U-Net and CLIP at 0.5, and A's VAE."""
     adapters = tuple(map(Lora.parse, loras or ()))
     settings = replace(settings, seed=seed, loras=adapters, dtype=dtype, prediction=prediction)
-    _finish(prepare_merge(models, settings, destination), dry_run, report)
+    yield from _finish(prepare_merge(models, settings, destination), dry_run, report)
 
 
 def convert(
@@ -97,13 +97,14 @@ def convert(
     dry_run: DryRun = False,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Save a model in another layout: -o NAME.safetensors is a single file, and else a folder."""
     settings = MergeSettings(dtype=dtype, prediction=prediction)
-    _finish(prepare_conversion(model, settings, destination), dry_run, report)
+    yield from _finish(prepare_conversion(model, settings, destination), dry_run, report)
 
 
-def _finish(job: Job, dry_run: bool, report: Report) -> None:
+def _finish(job: Job, dry_run: bool, report: Report) -> Work:
+    yield [] if dry_run else [job.target]
     details = {
         "architecture": job.architecture,
         "layout": "folder" if job.target.is_folder else "file",

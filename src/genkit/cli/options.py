@@ -31,6 +31,8 @@ PromptText = Annotated[str, argument("What to draw. Weights: (a cat:1.3), (a cat
 Device = Annotated[
     str | None, option(MODEL, "cuda, cuda:N, mps or cpu. Default: the first there is.")
 ]
+Dtype = Annotated[Precision | None, option(MODEL, "Default: the fastest that is safe.")]
+Force = Annotated[bool, option(OUTPUT, "Replace the output if it exists.", "--force")]
 Loras = Annotated[
     list[str] | None, option(MODEL, "Add a LoRA; may be repeated.", "--lora", metavar="PATH:SCALE")
 ]
@@ -38,8 +40,7 @@ Predicts = Annotated[
     Prediction | None,
     option(
         MODEL,
-        "What the model predicts, if its file does not say: epsilon or v_prediction.",
-        metavar="KIND",
+        "What the model predicts, if its file does not say.",
     ),
 ]
 SizeText = Annotated[
@@ -73,7 +74,7 @@ def _destination(
             OUTPUT, "A file, or a folder to put a new name in.", "-o", "--output", metavar="PATH"
         ),
     ] = None,
-    force: Annotated[bool, option(OUTPUT, "Replace the output if it exists.", "--force")] = False,
+    force: Force = False,
 ) -> Destination:
     return Destination(output, force)
 
@@ -81,15 +82,20 @@ def _destination(
 def _running(
     loras: Loras = None,
     device: Device = None,
-    dtype: Annotated[Precision | None, option(MODEL, "Default: the fastest that is safe.")] = None,
+    dtype: Dtype = None,
     low_memory: Annotated[bool, option(MODEL, "Trade speed for memory.", "--low-memory")] = False,
     unchecked: Annotated[
         bool, option(MODEL, "Skip the model's checker.", "--no-safety-checker")
     ] = False,
     prediction: Predicts = None,
+    compiled: Annotated[
+        bool, option(MODEL, "Start slowly, then run faster: for long batches.", "--compile")
+    ] = False,
 ) -> ModelChoice:
     adapters = tuple(map(Lora.parse, loras or ()))
-    return ModelChoice(None, adapters, device, dtype, low_memory, not unchecked, prediction)
+    return ModelChoice(
+        None, adapters, device, dtype, low_memory, not unchecked, prediction, compiled
+    )
 
 
 Running = Annotated[ModelChoice, Group(_running)]

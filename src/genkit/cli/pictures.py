@@ -1,6 +1,8 @@
 """One picture a seed: their names are checked first, and one bad seed does not lose the rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import typer
@@ -11,6 +13,22 @@ from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target, slug
 from genkit.runtime.recipe import Picture
 
+_resumed: ContextVar[tuple[Collection[int], Callable[[int], None]]] = ContextVar(
+    "resumed", default=((), lambda seed: None)
+)
+
+
+@contextmanager
+def resuming(
+    finished: Collection[int], mark: Callable[[int], None] = lambda seed: None
+) -> Iterator[None]:
+    """In a batch: skip the `finished` seeds, and `mark` each other one once it is saved."""
+    token = _resumed.set((finished, mark))
+    try:
+        yield
+    finally:
+        _resumed.reset(token)
+
 
 def claim(
     destination: Destination, name: str, seeds: list[int], inputs: Iterable[Path] = ()
@@ -18,6 +36,7 @@ def claim(
     return {
         seed: destination.file(f"{slug(name)}-{seed}.png", inputs, str(seed) if seeds[1:] else None)
         for seed in seeds
+        if seed not in _resumed.get()[0]
     }
 
 
@@ -32,6 +51,7 @@ def for_each_seed(targets: dict[int, Target], make: Callable[[int, Target], obje
     for seed, target in targets.items():
         try:
             make(seed, target)
+            _resumed.get()[1](seed)
         except GenkitError as failure:
             if isinstance(failure, InputError) or len(targets) == 1:
                 raise

@@ -1,18 +1,22 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from genkit.cli import options, pictures
-from genkit.cli.command import Group
+from genkit.cli.command import Group, Work
 from genkit.cli.options import option
 from genkit.diffusion.opening import open_model
+from genkit.diffusion.settings import Sampling
 from genkit.qr.from_picture import from_picture
 from genkit.qr.opening import open_controlnet
 from genkit.qr.repair import repair as mend
 from genkit.qr.search import versions_for
 from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
 from genkit.qr.structure import Level
+from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import slug
+from genkit.runtime.pictures import open_picture
 
 SOURCE, CODE, PLACE, GUIDE = "What to make it from", "Code", "With --image", "With --prompt"
 
@@ -81,7 +85,7 @@ def qrart(
     sampling: options.SamplingOptions,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Make a picture that scans as a QR code. It is decoded before it is saved."""
     if sum(source is not None for source in (prompt, image, repair)) != 1:
         raise InputError("Give exactly one of --prompt, --image and --repair.")
@@ -91,28 +95,35 @@ def qrart(
         raise InputError(
             "--method, --controlnet, their weights and several seeds go with --prompt."
         )
+    if prompt is None and (choice.loras or replace(sampling, size=None) != Sampling()):
+        progress.notice("No model is used without --prompt, so its options change nothing.")
     if repair:
         if sampling.size:
             raise InputError("--repair keeps the picture's size. Leave out --size.")
         target = destination.file(f"{slug(repair.stem)}-repaired.png", [repair])
+        open_picture(repair).close()
+        yield [target]
         pictures.save(mend(repair, url, code), target, report)
         return
     if url is None:
         raise InputError("Give the text that the code should hold with --url.")
+    versions_for(url, code)
     if image:
         target = destination.file(f"{slug(image.stem)}-qr.png", [image])
+        open_picture(image).close()
+        yield [target]
         pictures.save(from_picture(image, url, code, placement, sampling.size), target, report)
         return
     words = options.checked_prompt(prompt or "")
-    versions_for(url, code)
     targets = pictures.claim(destination, f"{words} qr", seeds)
     checkpoint = open_model(choice)
     companion = open_controlnet(checkpoint, controlnet)
+    yield targets.values()
 
     from genkit.diffusion.model import Model
     from genkit.qr.from_prompt import Painter
 
-    painter = Painter(Model.load(choice, checkpoint), companion)
+    painter = Painter(Model.kept(choice, checkpoint), companion)
     pictures.for_each_seed(
         targets,
         lambda seed, target: pictures.save(

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from genkit.cli import console, options
+from genkit.cli.command import Work
 from genkit.cli.console import Report, printable
 from genkit.cli.options import argument, option
 from genkit.qr import decoders, scanning
@@ -22,13 +23,14 @@ def scan(
     draw_map: Annotated[bool, option(None, "Also draw the weak modules.", "--map")] = False,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Say what a code holds, and in what share of camera-like views it reads."""
     draw_map = draw_map or destination.output is not None
     targets = [
         _map_target(images, index, destination) if draw_map else None
         for index in range(len(images))
     ]
+    yield [target for target in targets if target]
     if "zbar" not in decoders.available():
         progress.notice(decoders.ZBAR_MISSING)
     exit_code = 0

@@ -2,6 +2,7 @@ from dataclasses import replace
 from typing import Annotated
 
 from genkit.cli import options, pictures
+from genkit.cli.command import Work
 from genkit.cli.merge import Blending, Models
 from genkit.cli.options import option
 from genkit.merge.sweep import Axis, Sweep
@@ -21,11 +22,12 @@ def sweep(
     sampling: options.SamplingOptions,
     destination: options.Output,
     report: options.Reporting,
-) -> None:
+) -> Work:
     """Draw a labelled grid of merges at one seed, without writing any of them."""
     axes = [Axis.parse("--x", x), *([Axis.parse("--y", y)] if y else [])]
     targets = pictures.claim(destination, f"sweep {options.checked_prompt(prompt)}", seeds)
     grid = Sweep(models, replace(settings, prediction=choice.prediction), choice, axes)
+    yield targets.values()
     pictures.for_each_seed(
         targets,
         lambda seed, target: pictures.save(grid.draw(prompt, seed, sampling), target, report),

@@ -44,6 +44,5 @@ def generate(model: Model, prompt: str, seed: int, sampling: Sampling | None = N
 def sampling_recipe(
     command: str, model: Model, prompt: str, seed: int, plan: Plan, **more: Any
 ) -> Recipe:
-    return new_recipe(
-        command, prompt=prompt, seed=seed, model=model.describe(), sampling=asdict(plan), **more
-    )
+    shared = {"model": model.describe(), "model_files": model.files, "sampling": asdict(plan)}
+    return new_recipe(command, prompt=prompt, seed=seed, **shared | more)

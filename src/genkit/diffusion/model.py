@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
 from genkit.checkpoint.model import SCHEDULER_CONFIG, UNET, VAE, Checkpoint
+from genkit.diffusion import speed
 from genkit.diffusion.card import Card, read_card
 from genkit.diffusion.networks import load_network, load_processor, refill
 from genkit.diffusion.opening import SAFETY_CHECKER, open_model
@@ -20,10 +22,11 @@ from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.safety import SafetyChecker
 from genkit.diffusion.settings import SMALLEST_SIDE, ModelChoice, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning, TextEncoder
-from genkit.runtime import device, models, progress
+from genkit.runtime import device, keeping, models, progress
 from genkit.runtime.errors import GenkitError, InputError, require_range
 
 _LARGEST_SIDE = 4096
+_SMALLEST_TILE = 256
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Model:
     unet: Any
     vae: Any
     safety_checker: SafetyChecker | None
+    files: list[dict[str, Any]]  # with their fingerprints
 
     @classmethod
     def load(cls, choice: ModelChoice, checkpoint: Checkpoint | None = None) -> "Model":
@@ -55,6 +59,7 @@ class Model:
         hardware = device.choose(choice.device, choice.dtype)
         checkpoint = checkpoint or open_model(choice)
         checks = choice.safety_checker and SAFETY_CHECKER in checkpoint.components
+        unet = load_network(UNet2DConditionModel, checkpoint, UNET, hardware)
         return cls(
             name=checkpoint.name,
             choice=choice,
@@ -62,10 +67,17 @@ class Model:
             card=read_card(checkpoint),
             scheduler_config=checkpoint.config(SCHEDULER_CONFIG),
             text=load_text_encoder(checkpoint, hardware),
-            unet=load_network(UNet2DConditionModel, checkpoint, UNET, hardware),
+            unet=speed.tuned(unet, hardware, choice.compiled),
             vae=load_vae(checkpoint, hardware, choice.low_memory),
             safety_checker=SafetyChecker(checkpoint, hardware) if checks else None,
+            files=checkpoint.describe_files(),
         )
+
+    @classmethod
+    def kept(cls, choice: ModelChoice, checkpoint: Checkpoint) -> "Model":
+        """As `load`, but a batch's next job with the same model gets this one again."""
+        identity = choice, checkpoint.identity, checkpoint.config(f"{UNET}/config.json")
+        return keeping.kept("diffusion", identity, partial(cls.load, choice, checkpoint))
 
     def reloaded(self, checkpoint: Checkpoint, parts: Collection[str]) -> "Model":
         """This model with the named parts (unet, clip, vae) of one that has its architecture."""
@@ -118,7 +130,8 @@ class Model:
         dtype = self.hardware.dtype
         more["added_cond_kwargs"] = self.added_conditions(latents, text)
         batch = latents.to(dtype).expand(len(text), -1, -1, -1)
-        output: Tensor = self.unet(batch, timestep, text.tokens.to(dtype), **more).sample
+        with speed.rows_shared(self.unet, len(text)):
+            output: Tensor = self.unet(batch, timestep, text.tokens.to(dtype), **more).sample
         return output.float()
 
     def added_conditions(self, latents: Tensor, text: Conditioning) -> dict[str, Tensor] | None:
@@ -134,11 +147,6 @@ class Model:
         scaled = (latents / self.vae.config.scaling_factor).to(self.vae.dtype)
         pixels: Tensor = self.vae.decode(scaled).sample
         return pixels.float() / 2 + 0.5
-
-    def encode(self, pixels: Tensor) -> Tensor:
-        centred = (2 * pixels - 1).to(self.hardware.device, self.vae.dtype)
-        latents: Tensor = self.vae.encode(centred).latent_dist.mode().float()
-        return latents * float(self.vae.config.scaling_factor)
 
     @torch.no_grad()
     def develop(self, latents: Tensor) -> Image.Image:
@@ -166,6 +174,7 @@ class Model:
             "device": self.hardware.device.type,
             "dtype": self.hardware.precision,
             "low_memory": self.choice.low_memory,
+            "compiled": self.choice.compiled,
             "detector": self.card.detector,
         }
 
@@ -198,5 +207,8 @@ def load_vae(checkpoint: Checkpoint, hardware: device.Hardware, low_memory: bool
     vae = load_network(AutoencoderKL, checkpoint, VAE, safe)
     if low_memory:
         vae.enable_tiling()
+        if vae.tile_sample_min_size > _SMALLEST_TILE:  # or a picture of the usual size is one tile
+            vae.tile_sample_min_size //= 2
+            vae.tile_latent_min_size //= 2
         vae.enable_gradient_checkpointing()
     return vae

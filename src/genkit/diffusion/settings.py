@@ -28,14 +28,14 @@ class Size(NamedTuple):
     height: int
 
     @classmethod
-    def parse(cls, text: str) -> "Size":
+    def parse(cls, text: str, option: str = "--size") -> "Size":
         """`512x768`, or `512` for a square."""
         found = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[xX×*]\s*([0-9]{1,9})\s*)?", text)
         if not found:
-            raise InputError(f"--size takes WIDTHxHEIGHT, such as 512x768, not '{text}'.")
+            raise InputError(f"{option} takes WIDTHxHEIGHT, such as 512x768, not '{text}'.")
         size = cls(int(found[1]), int(found[2] or found[1]))
         for side in size:
-            require_range("Each side of --size", side, SMALLEST_SIDE, LARGEST_SIDE)
+            require_range(f"Each side of {option}", side, SMALLEST_SIDE, LARGEST_SIDE)
         return size
 
 
@@ -62,3 +62,4 @@ class ModelChoice:
     low_memory: bool = False
     safety_checker: bool = True
     prediction: Prediction | None = None
+    compiled: bool = False

@@ -40,6 +40,7 @@ def graft(checkpoint: Checkpoint, donor: Checkpoint) -> Checkpoint:
         weights={**checkpoint.weights, **gated},
         files={**checkpoint.files, path: config},
         sources=checkpoint.sources + donor.sources,
+        origins=checkpoint.origins + donor.origins,
     )
 
 

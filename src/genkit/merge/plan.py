@@ -47,7 +47,8 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
             weights[name] = first.weights[name]
         elif name in first.weights or not (part or name.endswith("position_ids")):
             left_out.append(key_of(name))
-    merged = replace(first, weights=weights, sources=tuple(inputs.sources))
+    origins = tuple(origin for parent in inputs.every for origin in parent.origins)
+    merged = replace(first, weights=weights, sources=tuple(inputs.sources), origins=origins)
     merged = replace(merged, files=_files(merged, inputs, settings))
     for adapter in settings.loras:
         merged = lora.bake(merged, adapter)
@@ -86,7 +87,9 @@ def _merged(
         return blend(operands)
     # Blend the channels that all have. The rest, and so the variant, come from the widest.
     common = min(weight.shape[1] for weight in operands)
-    widest = max(operands[: len(present)], key=lambda weight: weight.shape[1])
+    widest = max(
+        operands[: len(present) if shares.moves(part) else 1], key=lambda weight: weight.shape[1]
+    )
     shared = blend([narrowed(weight, 1, 0, common) for weight in operands])
     rest = narrowed(widest, 1, common, widest.shape[1] - common)
     return replace(joined([shared, rest], axis=1), dtype=shared.dtype) if rest.count else shared

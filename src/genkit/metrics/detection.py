@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 Point = tuple[float, float]
-Edges = tuple[float, float, float, float]
+Edges = tuple[float, float, float, float]  # left, top, right, bottom
 
 # For each phrase that it can recognise, the centres of what it sees, from 0 to 1.
 Detector = Callable[[Image.Image, Sequence[str]], dict[str, list[Point]]]

@@ -10,7 +10,7 @@ from torchvision.ops import nms
 from transformers import AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection
 
 from genkit.metrics import pretrained
-from genkit.metrics.detection import Point
+from genkit.metrics.detection import Edges, Point
 from genkit.runtime.device import Hardware
 
 _OPEN_VOCABULARY = ("owlvit", "owlv2")
@@ -29,8 +29,15 @@ class PretrainedDetector:
         self._processor, self._network = pretrained.load(_kind, name, hardware)
         self._is_open = self._network.config.model_type in _OPEN_VOCABULARY
 
-    @torch.no_grad()
     def __call__(self, picture: Image.Image, phrases: Sequence[str]) -> dict[str, list[Point]]:
+        width, height = picture.size
+        return {
+            phrase: [((x0 + x1) / 2 / width, (y0 + y1) / 2 / height) for x0, y0, x1, y1 in boxes]
+            for phrase, boxes in self.boxes(picture, phrases).items()
+        }
+
+    @torch.no_grad()
+    def boxes(self, picture: Image.Image, phrases: Sequence[str]) -> dict[str, list[Edges]]:
         labels = {p: i for i, p in enumerate(phrases)} if self._is_open else self._classes(phrases)
         if not labels:
             return {}
@@ -48,8 +55,7 @@ class PretrainedDetector:
         for phrase, label in labels.items():
             own = found["labels"] == label
             boxes = found["boxes"][own][nms(found["boxes"][own], found["scores"][own], _SAME_THING)]
-            centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).tolist()
-            seen[phrase] = [(x / picture.width, y / picture.height) for x, y in centres]
+            seen[phrase] = list(map(tuple, boxes.tolist()))
         return seen
 
     def _classes(self, phrases: Sequence[str]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any
 
 from PIL import Image
@@ -16,6 +17,14 @@ DEFAULT_DETECTOR = "google/owlv2-base-patch16-ensemble"
 NONE = "none"
 
 Scores = dict[str, float | bool | None]
+
+
+class Inception(StrEnum):
+    """The weights behind the Inception score and FID."""
+
+    ORIGINAL = "original"
+    TORCHVISION = "torchvision"
+    NONE = "none"
 
 
 @dataclass(frozen=True)

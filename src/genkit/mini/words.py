@@ -1,15 +1,9 @@
 """What exists in the miniature's world: Attend-and-Excite's subjects and colours, and 4 places."""
 
+from genkit.dualopt.prompt_sets import ANIMALS, OBJECTS
+
 Rgb = tuple[int, int, int]
 
-ANIMALS = (
-    "cat", "dog", "bird", "bear", "lion", "horse",
-    "elephant", "monkey", "frog", "turtle", "rabbit", "mouse",
-)  # fmt: skip
-OBJECTS = (
-    "backpack", "glasses", "crown", "suitcase", "chair", "balloon",
-    "bow", "car", "bowl", "bench", "clock", "apple",
-)  # fmt: skip
 SUBJECTS = ANIMALS + OBJECTS
 
 COLOURS: dict[str, Rgb] = {

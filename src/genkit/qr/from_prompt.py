@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from genkit.checkpoint.model import ROOT, Checkpoint
+from genkit.diffusion import speed
 from genkit.diffusion.generate import sampling_recipe
 from genkit.diffusion.loop import Predictor, Start, denoise
 from genkit.diffusion.model import Model, Plan, from_image, to_image
@@ -25,6 +26,7 @@ from genkit.qr.search import Candidate, search
 from genkit.qr.settings import CodeSettings, Guidance, Method
 from genkit.qr.structure import Level, Role, data_capacity
 from genkit.qr.symbol import Symbol
+from genkit.runtime import keeping
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture
 
@@ -51,7 +53,15 @@ class Painting:
 class Painter:
     def __init__(self, model: Model, controlnet: Checkpoint) -> None:
         self.model, self._controlnet_name = model, controlnet.name
-        self.controlnet: Any = load_network(ControlNetModel, controlnet, ROOT, model.hardware)
+        self._files = model.files + controlnet.describe_files()
+        setup = model.hardware, model.choice.compiled
+        self.controlnet: Any = keeping.kept(
+            "controlnet",
+            (controlnet.identity, setup),
+            lambda: speed.tuned(
+                load_network(ControlNetModel, controlnet, ROOT, model.hardware), *setup
+            ),
+        )
 
     def qrart(
         self,
@@ -72,6 +82,7 @@ class Painter:
             prompt,
             seed,
             painting.plan,
+            model_files=self._files,
             payload=payload,
             controlnet=self._controlnet_name,
             code=asdict(code),

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from genkit.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import torch
+
+Network = TypeVar("Network", bound="torch.nn.Module")
 
 _MOST_WORKERS = 3  # each may hold a whole tensor, and the disk is the limit by then
 
@@ -50,6 +54,32 @@ class Hardware:
 
         return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
 
+    @property
+    def tiles_attention(self) -> bool:
+        """torch's fused kernel uses AMX for bf16 but not AVX-512, where plain products beat it."""
+        import torch
+
+        features = torch.cpu.get_capabilities()
+        on_cpu = self.device.type == "cpu" and self.precision is Precision.BF16
+        return on_cpu and bool(features.get("avx512_bf16")) and not features.get("amx_bf16")
+
+    def holding(self, network: Network) -> Network:
+        """The network on this device, with its weights left in fp32 for `autocast`."""
+        network.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+        return network
+
+    def autocast(self) -> torch.autocast:
+        import torch
+
+        mixed = self.precision is not Precision.FP32
+        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+
+def prefer_huge_pages() -> None:
+    """Call before torch loads. Faulting in small pages can cost more than the arithmetic."""
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
 
 def choose(device: str | None = None, precision: Precision | None = None) -> Hardware:
     """CUDA, then MPS, then the CPU, at the fastest precision that is safe there."""
@@ -57,6 +87,8 @@ def choose(device: str | None = None, precision: Precision | None = None) -> Har
 
     present = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
     name = device or next(kind for kind, count in present.items() if count)
+    if name == "cuda" and present["cuda"] and "LOCAL_RANK" in os.environ:
+        name += f":{int(os.environ['LOCAL_RANK']) % present['cuda']}"  # a GPU for each process
     parts = re.fullmatch(r"(cuda|mps|cpu)(?::(0|[1-9]\d{0,2}))?", name)
     if not parts:
         raise InputError(f"--device must be cpu, mps, cuda or cuda:N, not '{name}'.")
@@ -64,6 +96,20 @@ def choose(device: str | None = None, precision: Precision | None = None) -> Har
         raise InputError(f"This machine has no {name} device. Leave out --device to use its best.")
     chosen = torch.device(name)
     return Hardware(chosen, precision or _fastest_safe_precision(chosen))
+
+
+def describe_all() -> dict[str, str]:
+    import torch
+
+    found = {}
+    for number in range(torch.cuda.device_count()):
+        card = torch.cuda.get_device_properties(number)
+        found[f"cuda:{number}"] = f"{card.name}, {card.total_memory / 2**30:.0f} GiB"
+    if torch.mps.device_count():
+        found["mps"] = f"{torch.mps.recommended_max_memory() / 2**30:.0f} GiB"
+    return found | {
+        "cpu": f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
+    }
 
 
 def _fastest_safe_precision(device: torch.device) -> Precision:
@@ -78,6 +124,27 @@ def _fastest_safe_precision(device: torch.device) -> Precision:
     features = torch.cpu.get_capabilities()
     native_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return Precision.BF16 if native_bf16 else Precision.FP32
+
+
+@contextmanager
+def accelerated(device: str | None, precision: Precision | None) -> Iterator[tuple[Any, Hardware]]:
+    """An `Accelerator`, which under `torchrun` or `accelerate launch` joins the other processes."""
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    hardware = choose(device, precision)
+    mixed = "no" if hardware.precision is Precision.FP32 else hardware.precision.value
+    on_cpu = hardware.device.type == "cpu"
+    if on_cpu and hardware.precision is Precision.FP16:
+        raise InputError("A CPU cannot train in fp16. Use --dtype bf16 or fp32.")
+    accelerator = Accelerator(cpu=on_cpu, mixed_precision=mixed)
+    if on_cpu or accelerator.num_processes == 1:
+        accelerator.state.device = hardware.device
+    try:
+        yield accelerator, Hardware(accelerator.device, hardware.precision)
+    finally:
+        # Its state is global, and would refuse a second run at another precision.
+        AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from genkit.runtime import progress
+from genkit.runtime import progress, provenance
 from genkit.runtime.errors import GenkitError, InputError
 
 BUILT_IN = Path(__file__).parents[1] / "mini" / "weights"
@@ -32,6 +32,7 @@ def locate(name: str, needed: FileChooser) -> Path:
         return BUILT_IN / name
     path = Path(name).expanduser()
     if name and path.exists():
+        provenance.remember(path)
         return path
     if not _is_hub_id(name):
         raise InputError(
@@ -42,6 +43,25 @@ def locate(name: str, needed: FileChooser) -> Path:
         )
     owner, repository, *inside = name.split("/")
     return _fetch(f"{owner}/{repository}", PurePosixPath(*inside), needed)
+
+
+def at_hand(name: str) -> Path | None:
+    """A built-in model, or a hub model whose weights are cached. Nothing is fetched."""
+    if name in built_in_names():
+        return BUILT_IN / name
+    if not _is_hub_id(name):
+        return None
+    owner, repository, *inside = name.split("/")
+    cached = _cached(f"{owner}/{repository}")
+    place = cached and cached.joinpath(*inside)
+    files = [place, *place.rglob("*")] if place else []
+    return place if any(f.suffix in WEIGHT_SUFFIXES and f.is_file() for f in files) else None
+
+
+def cache_folder() -> Path:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE)
 
 
 def public_name(name: str) -> str:

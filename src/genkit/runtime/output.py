@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,20 @@ from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 
 _LONGEST_STEM = 80  # bytes; file systems allow 255 for the whole name
+
+
+Watcher = Callable[["Target", Path, Path], object]
+_watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+
+@contextmanager
+def watched(watcher: Watcher) -> Iterator[None]:
+    """Tell `watcher` of each output, where it is hidden and where it goes, just before it moves."""
+    token = _watchers.set((*_watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        _watchers.reset(token)
 
 
 def slug(text: str) -> str:
@@ -30,6 +46,16 @@ class Target:
     renumber: bool = False
     is_folder: bool = False
 
+    def writable(self) -> "Target":
+        folder = _nearest_existing(self.path.resolve().parent)
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write in {folder}: {error.strerror}. Choose another place with -o."
+            ) from error
+        return self
+
     def require_space(self, size: int) -> None:
         free = shutil.disk_usage(_nearest_existing(self.path.resolve().parent)).free
         if free < size:
@@ -46,21 +72,28 @@ class Target:
             made = Path(scratch) / "new"
             fill(made)
             if self.replace and final.exists():
+                self._announce(made, self.path)
                 _swap(made, final)
                 return self.path
-            final = self._reserve()
+            final = self._reserve(made)
             if self.is_folder:
                 final.rmdir()
             made.replace(final)
             return final
 
-    def _reserve(self) -> Path:
+    def _announce(self, made: Path, final: Path) -> None:
+        for watcher in _watchers.get():
+            watcher(self, made, final)
+
+    def _reserve(self, made: Path) -> Path:
         """Take the name atomically: another run may have taken it since it was checked."""
         suffix = "" if self.is_folder else self.path.suffix
         stem = self.path.name.removesuffix(suffix)
         for number in itertools.count(1):
             path = self.path if number == 1 else self.path.with_name(f"{stem}-{number}{suffix}")
             try:
+                if not os.path.lexists(path):
+                    self._announce(made, path)
                 path.mkdir() if self.is_folder else path.touch(exist_ok=False)
             except FileExistsError:
                 if self.renumber:
@@ -90,7 +123,7 @@ class Destination:
     def file(self, name: str, inputs: Iterable[Path] = (), variant: str | None = None) -> Target:
         """A file, called `name` unless `-o` names it. `variant` tells one of several apart."""
         if self.names_a_folder:
-            return _writable(Target(self._path / name, renumber=True))
+            return Target(self._path / name, renumber=True).writable()
         path, suffix = self._path, Path(name).suffix
         if not path.suffix:
             path = path.with_name(path.name + suffix)
@@ -104,12 +137,20 @@ class Destination:
         _refuse_inputs(path, inputs)
         return self._named(path, is_folder=False)
 
+    def new_folder(self, name: str) -> Target:
+        """`-o` is the folder itself, and holds nothing yet."""
+        if self.output is None:
+            return Target(Path(name), renumber=True, is_folder=True).writable()
+        if self._path.is_dir() and any(self._path.iterdir()):
+            raise InputError(f"{self._path} holds files. Give -o a new folder's name.")
+        return self._named(self._path, is_folder=True)
+
     def model_folder(
         self, name: str, inputs: Iterable[Path], strangers: Callable[[Path], list[str]]
     ) -> Target:
         """`-o` is the folder itself. `strangers` lists what else than a model a folder holds."""
         if self.output is None:
-            return _writable(Target(Path(name), renumber=True, is_folder=True))
+            return self.new_folder(name)
         _refuse_inputs(self._path, inputs)
         if self._path.is_dir() and (others := strangers(self._path)):
             raise InputError(
@@ -120,7 +161,7 @@ class Destination:
 
     def _named(self, path: Path, is_folder: bool) -> Target:
         if not os.path.lexists(path):
-            return _writable(Target(path, is_folder=is_folder))
+            return Target(path, is_folder=is_folder).writable()
         if not (path.is_dir() if is_folder else path.is_file()):
             kind = "folder" if is_folder else "regular file"
             raise InputError(f"{path} exists and is not a {kind}. Choose another name with -o.")
@@ -128,7 +169,7 @@ class Destination:
             raise InputError(f"{path} holds the working folder. Give -o a new folder's name.")
         if not self.force and (path.is_file() or any(path.iterdir())):
             raise InputError(f"{path} exists. Choose another name with -o, or add --force.")
-        return _writable(Target(path, replace=True, is_folder=is_folder))
+        return Target(path, replace=True, is_folder=is_folder).writable()
 
 
 def _refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
@@ -143,17 +184,6 @@ def _refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
 
 def _nearest_existing(folder: Path) -> Path:
     return next(place for place in (folder, *folder.parents) if place.exists())
-
-
-def _writable(target: Target) -> Target:
-    folder = _nearest_existing(target.path.resolve().parent)
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write in {folder}: {error.strerror}. Choose another place with -o."
-        ) from error
-    return target
 
 
 def _swap(new: Path, old: Path) -> None:

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from genkit.runtime.errors import InputError
 
@@ -31,10 +31,22 @@ def open_picture(path: Path) -> Image.Image:
     return picture
 
 
-def read_picture(path: Path) -> Image.Image:
-    """Upright, in sRGB, and opaque. Of its metadata, only the resolution is kept."""
+def upright_size(path: Path) -> tuple[int, int]:
+    """The size that `read_picture` would give."""
+    with open_picture(path) as stored:
+        turned = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (stored.height, stored.width) if turned else stored.size
+
+
+def read_picture(path: Path, needed_side: int | None = None) -> Image.Image:
+    """Upright, in sRGB, and opaque. Of its metadata, only the resolution is kept.
+
+    A JPEG far larger than `needed_side` is decoded at a fraction of its size, which is faster.
+    """
     with open_picture(path) as stored:
         try:
+            if needed_side:
+                stored.draft(None, (needed_side, needed_side))
             return flatten(ImageOps.exif_transpose(stored))
         except (OSError, SyntaxError) as error:
             raise InputError(f"{path} is damaged ({error}). Save or download it again.") from error
@@ -48,10 +60,11 @@ def flatten(picture: Image.Image) -> Image.Image:
         picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if profile and picture.mode in ("RGB", "RGBA", "CMYK"):
         picture = _in_srgb(picture, profile)
-    picture = picture.convert("RGBA")
-    flat = Image.alpha_composite(
-        Image.new("RGBA", picture.size, _backdrop(picture)), picture
-    ).convert("RGB")
+    if picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+        backdrop = Image.new("RGBA", picture.size, _backdrop(picture))
+        picture = Image.alpha_composite(backdrop, picture)
+    flat = picture.convert("RGB")
     flat.info = {"dpi": dpi} if dpi and all(1 < value < 100_000 for value in dpi) else {}
     return flat
 

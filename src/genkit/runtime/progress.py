@@ -28,6 +28,16 @@ def notice(message: str) -> None:
     log.warning("%s", message)
 
 
+@contextmanager
+def unheard() -> Iterator[None]:
+    """For notices about inputs that the user did not choose."""
+    was, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was
+
+
 def some(names: list[str], most: int = 4) -> str:
     """The first few names, for a message."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""

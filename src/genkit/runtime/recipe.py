@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from genkit import __version__
+from genkit.runtime import provenance
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import open_picture
 
@@ -27,12 +28,27 @@ class Picture:
 
     def save(self, path: Path) -> None:
         """As PNG, which is lossless: the saved pixels are the ones that were checked."""
+        self.image.save(path, "PNG", **self._png_options())
+
+    def _png_options(self) -> dict[str, Any]:
         chunks = PngInfo()
         chunks.add_text("parameters", _parameters(self.recipe, self.image.size))
         chunks.add_text(CHUNK, json.dumps(self.recipe))
-        self.image.save(
-            path, "PNG", pnginfo=chunks, compress_level=3, dpi=self.image.info.get("dpi")
-        )
+        return {"pnginfo": chunks, "compress_level": 3, "dpi": self.image.info.get("dpi")}
+
+
+@dataclass(frozen=True)
+class Animation(Picture):
+    """`image` is its first frame, and the recipe gives its `fps`."""
+
+    later: Sequence[Image.Image]
+    as_gif: bool = False
+
+    def save(self, path: Path) -> None:
+        kind = "GIF" if self.as_gif else "PNG"
+        carried = {"comment": json.dumps(self.recipe)} if self.as_gif else self._png_options()
+        frames = {"append_images": self.later, "duration": 1000 / self.recipe["fps"], "loop": 0}
+        self.image.save(path, kind, save_all=True, **frames, **carried)
 
 
 def new_recipe(command: str, **settings: Any) -> Recipe:
@@ -41,8 +57,13 @@ def new_recipe(command: str, **settings: Any) -> Recipe:
 
 def describe_input(path: Path) -> dict[str, str]:
     """A file as a recipe may name it: no folders, and enough to tell whether it has changed."""
+    provenance.remember(path)
+    return {"name": path.name, "sha256": file_hash(path)}
+
+
+def file_hash(path: Path) -> str:
     with path.open("rb") as file:
-        return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def parse_recipe(text: str, source: object) -> Recipe:
@@ -60,6 +81,10 @@ def describe_picture(path: Path) -> dict[str, Any]:
     with open_picture(path) as picture:
         try:
             texts = getattr(picture, "text", {})
+            if picture.format == "GIF" and picture.info.get("comment", b"").startswith(
+                b'{"version"'
+            ):
+                texts = {CHUNK: picture.info["comment"]}
         except (OSError, SyntaxError) as error:
             raise InputError(f"{path} is damaged ({error}). Make or download it again.") from error
         return {

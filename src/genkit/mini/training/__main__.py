@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 from genkit.diffusion.card import CARD_FILE, Card
 from genkit.mini import JUDGE, judge, words
-from genkit.mini.training import autoencoder, control, detector, networks
+from genkit.mini.training import autoencoder, control, detector, networks, people
 from genkit.mini.training.denoiser import Denoiser
 from genkit.mini.training.loop import Schedule, train
 from genkit.runtime.models import BUILT_IN
@@ -99,6 +99,8 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "mini-night": partial(save_model, name="mini-night", night=True),
     "mini-controlnet": save_controlnet,
     "judge": save_judge,
+    "pose": people.save_pose,
+    "tryon": people.save_tryon,
 }
 
 

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from genkit.dualopt import prompt_sets
 from genkit.mini import words
 from genkit.mini.training.sprites import sprite
 
@@ -68,9 +69,9 @@ def random_scene(rng: Random, off_grid: bool = False) -> Scene:
 
 def _random_kind(rng: Random) -> tuple[str, str | None]:
     if rng.random() < 0.6:
-        return rng.choice(words.ANIMALS), None
+        return rng.choice(prompt_sets.ANIMALS), None
     colour = rng.choice(list(words.COLOURS)) if rng.random() < 0.75 else None
-    return rng.choice(words.OBJECTS), colour
+    return rng.choice(prompt_sets.OBJECTS), colour
 
 
 def _place(rng: Random, subject: str, colour: str | None, side: int, off_grid: bool) -> Figure:

@@ -1,0 +1,1 @@
+"""Many jobs in one process: reading them, ordering them, and remembering which are done."""

@@ -1,0 +1,87 @@
+import platform
+import shutil
+from enum import StrEnum
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from genkit import __version__
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.cli import console, options
+from genkit.cli.options import argument, option
+from genkit.cli.outline import outline
+from genkit.diffusion.settings import DEFAULT_MODEL
+from genkit.dualopt.settings import DEFAULT_GROUNDING
+from genkit.person import estimators
+from genkit.person.dior.settings import PRESETS, Preset
+from genkit.qr import decoders
+from genkit.qr.settings import DEFAULT_CONTROLNET
+from genkit.runtime import device, models
+from genkit.runtime.errors import GenkitError
+
+
+class Use(StrEnum):
+    GENERATE = "generate"
+    DUALOPT = "dualopt"
+    QRART = "qrart"
+    POSE = "pose"
+    TRYON = "tryon"
+
+
+_KEYPOINTS = [estimators.DEFAULT_DETECTOR, estimators.DEFAULT_KEYPOINT_MODEL]
+_DEFAULTS = {
+    Use.GENERATE: [DEFAULT_MODEL],
+    Use.DUALOPT: [DEFAULT_GROUNDING],
+    Use.QRART: [DEFAULT_MODEL, DEFAULT_CONTROLNET],
+    Use.POSE: _KEYPOINTS,
+    Use.TRYON: [*_KEYPOINTS, estimators.DEFAULT_PARSER, PRESETS[Preset.SMALL].features],
+}
+
+
+def doctor(
+    uses: Annotated[
+        list[Use] | None,
+        argument("Only the default models of these commands.", metavar="[COMMAND]..."),
+    ] = None,
+    fetch: Annotated[
+        bool, option(None, "Download the default models, for use offline.", "--fetch")
+    ] = False,
+    *,
+    report: options.Reporting,
+) -> None:
+    """Say what this machine can run, and which default models it has."""
+    names = dict.fromkeys(name for use in uses or Use for name in _DEFAULTS[use])
+    failed = fetch and not all([_fetched(name) for name in names])  # noqa: C419 (try every one)
+    hardware, cache = device.choose(), models.cache_folder()
+    record: dict[str, Any] = {
+        "genkit": __version__,
+        "python": platform.python_version(),
+        "libraries": {name: version(name) for name in ("torch", "diffusers", "transformers")},
+        "devices": device.describe_all(),
+        "device": str(hardware.device),
+        "dtype": hardware.precision,
+        "libzbar": "zbar" in decoders.available(),
+        "free_gb": {"here": _free(Path.cwd()), "cache": _free(cache)},
+        "cache": str(cache),
+        "cached_models": {name: models.at_hand(name) is not None for name in names},
+        "built_in_models": models.built_in_names(),
+    }
+    report.result(outline(record) + ([] if record["libzbar"] else [decoders.ZBAR_MISSING]), record)
+    if failed:
+        raise typer.Exit(1)
+
+
+def _fetched(name: str) -> bool:
+    try:
+        open_checkpoint(name)
+    except GenkitError as error:
+        console.error(str(error))
+        return False
+    return True
+
+
+def _free(folder: Path) -> float:
+    existing = next(place for place in (folder, *folder.parents) if place.exists())
+    return round(shutil.disk_usage(existing).free / 1e9, 1)

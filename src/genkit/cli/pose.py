@@ -1,0 +1,118 @@
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from genkit.cli import options, people, pictures
+from genkit.cli.command import Work
+from genkit.cli.options import OUTPUT, option
+from genkit.cli.people import TRAINING
+from genkit.person import photos, posing
+from genkit.person.data.sets import open_data
+from genkit.person.pg2.settings import PRESETS, Preset
+from genkit.person.runs import open_run
+from genkit.runtime import keeping
+from genkit.runtime.device import choose
+from genkit.runtime.errors import InputError, require_range
+from genkit.runtime.output import Target, slug
+from genkit.runtime.recipe import Animation
+
+
+def train(
+    choice: people.Data,
+    *,
+    preset: Annotated[
+        Preset, option(TRAINING, "small suits a CPU; the others are the paper's.")
+    ] = Preset.SMALL,
+    size: people.TrainingSize = None,
+    batch: people.Batch = None,
+    cot: Annotated[bool, option(TRAINING, "CoT blocks in G2.")] = True,
+    patch_branch: Annotated[bool, option(TRAINING, "The discriminator's second branch.")] = True,
+    features: people.Features = None,
+    planning: people.Planning,
+    report: options.Reporting,
+) -> Work:
+    """Train on pairs in Market-1501's or DeepFashion's layout. `annotate --data-set` makes some."""
+    settings = people.adjusted(
+        PRESETS[preset], size, batch=batch, cot=cot, patch_branch=patch_branch, features=features
+    )
+    job, data = planning("pose", preset, choice), open_data(choice)
+    data.split("train", paired=True)
+    yield [Target(job.folder)]
+
+    from genkit.person.pg2 import training
+
+    people.report_training(job, training.train(data, settings, job), report)
+
+
+def run(
+    photo: people.PhotoPath,
+    pose: Annotated[
+        Path, option(None, "OpenPose JSON, a photo, or a folder of them for an animation.")
+    ],
+    *,
+    model: people.RunName = None,
+    fps: Annotated[float, option(OUTPUT, "An animation's frames a second.")] = 10,
+    frames: Annotated[
+        bool, option(OUTPUT, "A picture for each pose, and no animation.", "--frames")
+    ] = False,
+    dtype: options.Dtype = None,
+    estimators: people.Estimating,
+    destination: options.Output,
+    report: options.Reporting,
+) -> Work:
+    """Draw the person in a photo in another pose."""
+    require_range("--fps", fps, 0.1, 50)
+    opened, files = open_run(model, "pose"), posing.pose_files(pose)
+    inputs = [file for path in (photo, *files) for file in photos.with_annotations(path)]
+    name, animated = (
+        slug(f"{photo.stem} as {pose.stem.removesuffix('_keypoints')}"),
+        pose.is_dir() and not frames,
+    )
+    as_gif = (destination.output or "").lower().endswith(".gif")
+    if as_gif and not animated:
+        raise InputError("Only an animation is saved as a GIF. Give -o a name that ends in .png.")
+    numbers = [f"{n + 1:04}" for n in range(len(files))] if pose.is_dir() and frames else [""]
+    suffix = ".gif" if as_gif else ".png"
+    targets = [destination.file(f"{name}-{n}".rstrip("-") + suffix, inputs, n) for n in numbers]
+    people.require_readable([photo, *files])
+    yield targets
+    source, poses = photos.read_photo(photo, estimators), posing.read_poses(pose, estimators)
+
+    from genkit.person.pg2.transfer import PoseModel
+
+    hardware = choose(estimators.device, dtype)
+    loaded = keeping.kept(
+        "pose", (opened.identity, hardware), partial(PoseModel.load, opened, hardware)
+    )
+    made = loaded.transfer(source, poses)
+    if animated:
+        images = [picture.image for picture in made]
+        made = [Animation(images[0], made[0].recipe | {"fps": fps}, images[1:], as_gif)]
+    for number, picture, target in zip(numbers, made, targets, strict=True):
+        numbered = (
+            replace(picture, recipe=picture.recipe | {"frame": int(number)}) if number else picture
+        )
+        pictures.save(numbered, target, report)
+
+
+def evaluate(
+    choice: people.Data,
+    *,
+    model: people.RunName = None,
+    measuring: people.Measuring,
+    report: options.Reporting,
+) -> Work:
+    """Measure a model on a data set's test pairs, beside controls and trivial baselines."""
+    opened, data = open_run(model, "pose"), open_data(choice)
+    data.split("test", paired=True)
+    yield measuring.targets
+
+    from genkit.person.pg2.evaluation import evaluate
+    from genkit.person.pg2.transfer import PoseModel
+
+    hardware = choose(measuring.device, measuring.dtype)
+    loaded, perception = PoseModel.load(opened, hardware), measuring.perception(hardware)
+    measuring.show(
+        evaluate(loaded, data, perception, measuring.sample, measuring.most), perception, report
+    )

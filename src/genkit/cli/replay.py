@@ -1,0 +1,95 @@
+import re
+import shlex
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from PIL import ImageSequence
+
+from genkit.batch.calls import Call
+from genkit.cli import options
+from genkit.cli.command import Work
+from genkit.cli.console import printable
+from genkit.cli.invoking import Commands
+from genkit.cli.options import argument, option
+from genkit.replay.commands import command_for, command_name
+from genkit.runtime import output, progress
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import slug
+from genkit.runtime.pictures import open_picture
+from genkit.runtime.recipe import Recipe, describe_picture
+
+_TAKE_A_PROMPT = ("generate", "dualopt", "layout")
+
+
+def replay(
+    context: typer.Context,
+    picture: Annotated[Path, argument("A picture that genkit made.")],
+    changes: Annotated[
+        list[str] | None,
+        argument("Options or arguments of its command, to use instead of the recipe's."),
+    ] = None,
+    *,
+    dry_run: Annotated[
+        bool, option(None, "Print the command, and do not run it.", "--dry-run")
+    ] = False,
+    destination: options.Output,
+    report: options.Reporting,
+) -> Work:
+    """Make a picture again from its own recipe."""
+    commands, described, words = Commands(context), describe_picture(picture), changes or []
+    recipe, size = described["recipe"], described["size"]
+    name = command_name(picture, recipe)
+    if name[0] in _TAKE_A_PROMPT:  # there it is an argument, but people will write --prompt
+        words = [re.sub(r"^--prompt=", "", word) for word in words if word != "--prompt"]
+    asked = commands.call([*name, *words])
+    call = command_for(picture, recipe, asked, size)
+    if dry_run:
+        yield []
+        report.result([printable(shlex.join(["genkit", *call.words]))], {"command": call.words})
+        return
+    place = destination.output
+    if destination.names_a_folder and "frame" not in recipe:
+        place = str(_unused(Path(place or "."), picture))
+    elif place and Path(place).exists() and picture.samefile(place):
+        raise InputError(f"{place} is the picture to replay. Choose another name with -o.")
+    call = replace(call, options=(*call.options, *([("--output", place)] if place else [])))
+    invocation = commands.parse(call.words).with_flags(
+        as_json=report.as_json, force=destination.force
+    )
+    yield invocation.check()
+    made: list[Path] = []
+    with output.watched(lambda target, hidden, final: made.append(final)):
+        invocation.run()
+    if asked == Call(asked.command) and not any(_frames(path) == _frames(picture) for path in made):
+        progress.notice(f"The pixels differ from those of {picture}. {_why(recipe, made)}")
+
+
+def _unused(folder: Path, picture: Path) -> Path:
+    stem, suffix = f"{slug(picture.stem)}-again", ".gif" if picture.suffix == ".gif" else ".png"
+    names = (folder / f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
+    return next(path for path in names if not path.exists())
+
+
+def _frames(path: Path) -> list[bytes]:
+    with open_picture(path) as picture:
+        return [frame.convert("RGB").tobytes() for frame in ImageSequence.Iterator(picture)]
+
+
+def _why(then: Recipe, made: list[Path]) -> str:
+    now = describe_picture(made[0])["recipe"] if made else then
+    settings = [("genkit", then.get("genkit"), now["genkit"])] + [
+        (name, then.get("model", {}).get(name), now.get("model", {}).get(name))
+        for name in ("device", "compiled")
+    ]
+    changes = [
+        f"{name} was {before} and is {after}"
+        for name, before, after in settings
+        if before not in (None, after)
+    ]
+    cause = (
+        "; ".join(changes) or "It was edited, or made with another processor, thread count or torch"
+    )
+    return f"{cause}."

@@ -1,0 +1,143 @@
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from genkit.cli import options, people, pictures
+from genkit.cli.command import Group, Work
+from genkit.cli.options import OUTPUT, option
+from genkit.cli.people import TRAINING
+from genkit.person import photos, posing
+from genkit.person.data.sets import open_data
+from genkit.person.dior import wardrobe
+from genkit.person.dior.settings import PRESETS, Preset, Safe
+from genkit.person.dior.wardrobe import Layer
+from genkit.person.estimators import DEFAULT_PARSER
+from genkit.person.parses import GARMENTS, Part
+from genkit.person.runs import open_run
+from genkit.runtime import keeping
+from genkit.runtime.device import choose
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Target, slug
+
+OUTFIT = "Outfit"
+
+
+def train(
+    choice: people.Data,
+    *,
+    labels: people.LabelsOption = None,
+    preset: Annotated[
+        Preset, option(TRAINING, "small suits a CPU; deepfashion is the paper's.")
+    ] = Preset.SMALL,
+    size: people.TrainingSize = None,
+    batch: people.Batch = None,
+    safe: Annotated[Safe, option(TRAINING, "Where SAFE attention sits.")] = Safe.MASK,
+    features: people.Features = None,
+    planning: people.Planning,
+    report: options.Reporting,
+) -> Work:
+    """Train on photos with keypoints and parses, paired or not. `annotate` writes both."""
+    settings = people.adjusted(PRESETS[preset], size, batch=batch, safe=safe, features=features)
+    job, data = planning("tryon", preset, choice), open_data(replace(choice, labels=labels), True)
+    data.split("train")
+    yield [Target(job.folder)]
+
+    from genkit.person.dior import training
+
+    people.report_training(job, training.train(data, settings, job), report)
+
+
+def _taken(what: str) -> Any:
+    return option(OUTFIT, f"Take {what} from this photo. Repeat it to layer.", metavar="PHOTO")
+
+
+def _donors(
+    top: Annotated[list[Path] | None, _taken("the top or dress")] = None,
+    bottom: Annotated[list[Path] | None, _taken("the trousers or skirt")] = None,
+    jacket: Annotated[list[Path] | None, _taken("the jacket")] = None,
+    hair: Annotated[list[Path] | None, _taken("the hair")] = None,
+) -> list[tuple[Part, Path]]:
+    given = zip(GARMENTS, (top, bottom, jacket, hair), strict=True)
+    donors = [(part, path) for part, paths in given for path in paths or ()]
+    if len(donors) > wardrobe.MOST_GARMENTS:
+        raise InputError(f"That is more than the limit of {wardrobe.MOST_GARMENTS} garments.")
+    return donors
+
+
+def run(
+    photo: people.PhotoPath,
+    *,
+    donors: Annotated[list[tuple[Part, Path]], Group(_donors)],
+    order: Annotated[
+        str | None,
+        option(OUTFIT, "Innermost first: top,bottom tucks in. Default: the wearer's own."),
+    ] = None,
+    over: Annotated[
+        bool, option(OUTFIT, "Keep the wearer's own garments underneath.", "--over")
+    ] = False,
+    pose: Annotated[Path | None, option(OUTFIT, "A new pose: OpenPose JSON, or a photo.")] = None,
+    model: people.RunName = None,
+    explain: Annotated[
+        bool, option(OUTPUT, "Also save the inputs, masks and result.", "--explain")
+    ] = False,
+    dtype: options.Dtype = None,
+    labels: people.LabelsOption = None,
+    parser: people.Parser = DEFAULT_PARSER,
+    estimators: people.Estimating,
+    destination: options.Output,
+    report: options.Reporting,
+) -> Work:
+    """Dress the person in a photo in garments from other photos."""
+    if not (donors or pose or order):
+        raise InputError(
+            "Say what to change: --top, --bottom, --jacket, --hair, --order or --pose."
+        )
+    opened, asked = open_run(model, "tryon"), [] if order is None else wardrobe.parse_order(order)
+    paths = [photo, *(path for _, path in donors), *([pose] if pose else [])]
+    inputs = [file for path in paths for file in photos.with_annotations(path)]
+    name = slug(" ".join([photo.stem, "in", *(f"{path.stem} {part}" for part, path in donors)]))
+    target = destination.file(f"{name}.png", inputs)
+    sheet = destination.file(f"{name}-explained.png", inputs, "explained") if explain else None
+    people.require_readable(paths)
+    yield [target, *([sheet] if sheet else [])]
+    estimators = replace(estimators, parser=parser)
+    read = partial(photos.read_photo, estimates=estimators, with_parse=True, labels=labels)
+    wearer, borrowed = read(photo), [Layer(part, read(path)) for part, path in donors]
+    outfit = wardrobe.plan_outfit(wearer, borrowed, asked, over)
+    poses = posing.read_poses(pose, estimators) if pose else None
+
+    from genkit.person.dior.dressing import TryOnModel
+    from genkit.person.dior.explain import explain as explained
+
+    hardware = choose(estimators.device, dtype)
+    loaded = keeping.kept(
+        "tryon", (opened.identity, hardware), partial(TryOnModel.load, opened, hardware)
+    )
+    fitting = loaded.dress(outfit, poses)
+    pictures.save(fitting.picture, target, report)
+    if sheet:
+        pictures.save(explained(outfit, fitting), sheet, report)
+
+
+def evaluate(
+    choice: people.Data,
+    *,
+    labels: people.LabelsOption = None,
+    model: people.RunName = None,
+    measuring: people.Measuring,
+    report: options.Reporting,
+) -> Work:
+    """Measure a model on a data set's test photos, beside trivial baselines."""
+    opened, data = open_run(model, "tryon"), open_data(replace(choice, labels=labels), True)
+    data.split("test")
+    yield measuring.targets
+
+    from genkit.person.dior.dressing import TryOnModel
+    from genkit.person.dior.evaluation import evaluate
+
+    hardware = choose(measuring.device, measuring.dtype)
+    loaded, perception = TryOnModel.load(opened, hardware), measuring.perception(hardware)
+    measuring.show(
+        evaluate(loaded, data, perception, measuring.sample, measuring.most), perception, report
+    )

@@ -1,0 +1,81 @@
+"""What makes a network's pass faster without changing what it computes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from diffusers.models.attention import FeedForward
+from diffusers.models.attention_processor import AttnProcessor2_0
+from diffusers.models.resnet import ResnetBlock2D
+from torch import Tensor
+
+from genkit.runtime.device import Hardware
+
+_LONG, _TILE = 1024, 2**20  # positions, and scores
+_MOST_SHAPES = 256  # one function serves every block, at each of its widths and sizes
+
+
+@contextmanager
+def rows_shared(network: Any, rows: int) -> Iterator[None]:
+    """For a U-Net whose rows hold one latent under different prompts.
+
+    They are alike until the first cross-attention, so the blocks before it run on one row. That
+    spares one of the five self-attentions at full size, which are the costliest layers.
+    """
+
+    def first_row(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(tensor[:1] for tensor in inputs)
+
+    def every_row(layer: Any, inputs: Any, output: Tensor) -> Tensor:
+        return torch.cat([output] * rows)
+
+    block = network.down_blocks[0]
+    # SDXL adds a summary of the prompt to the timestep, so its rows differ from the start.
+    alike = rows > 1 and hasattr(block, "attentions") and not network.config.addition_embed_type
+    with ExitStack() as hooks:
+        if alike and not network.config.only_cross_attention:
+            for layer in (block.resnets[0], block.attentions[0].transformer_blocks[0].attn1):
+                hooks.enter_context(layer.register_forward_pre_hook(first_row))
+                hooks.enter_context(layer.register_forward_hook(every_row))
+        yield
+
+
+def tiled_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """softmax(scale·QKᵀ)·V for (heads, positions, width), a cache-sized block of rows at a time."""
+    rows = max(_TILE // key.shape[1], 1)
+    heads = zip(query * scale, key.mT.contiguous(), value, strict=True)
+    tiles = [(some @ k).softmax(-1) @ v for q, k, v in heads for some in q.split(rows)]
+    return torch.cat(tiles).view_as(query)
+
+
+class _TiledSelfAttention(AttnProcessor2_0):  # type: ignore[misc]
+    def __call__(self, layer: Any, x: Tensor, **more: Any) -> Any:
+        if torch.is_grad_enabled() or x.shape[1] < _LONG:  # a gradient would keep every tile
+            return super().__call__(layer, x, **more)
+        projections = (
+            layer.head_to_batch_dim(to(x)) for to in (layer.to_q, layer.to_k, layer.to_v)
+        )
+        query, key, value = projections
+        return layer.to_out[0](
+            layer.batch_to_head_dim(tiled_attention(query, key, value, layer.scale))
+        )
+
+
+def tuned(network: Any, hardware: Hardware, compiled: bool) -> Any:
+    """A U-Net or ControlNet, set up for this hardware."""
+    for name, module in network.named_modules():
+        tiles = name.endswith(("attn1", "fuser.attn")) and hardware.tiles_attention
+        if tiles and not (module.is_cross_attention or network.config.upcast_attention):
+            module.set_processor(_TiledSelfAttention())
+    if compiled:
+        _compile_blocks(network)
+    return network
+
+
+def _compile_blocks(network: Any) -> None:
+    """Fuse the norms and activations of the repeated blocks. Attention stays open to hooks."""
+    for module in network.modules():
+        if isinstance(module, ResnetBlock2D | FeedForward):
+            module.forward = torch.compile(module.forward, dynamic=False)
+    torch._dynamo.config.recompile_limit = _MOST_SHAPES

@@ -1,0 +1,34 @@
+"""ImageNet networks from timm, found as any other model is."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+from torch import Tensor
+
+from genkit.checkpoint.reading import open_checkpoint
+from genkit.runtime.errors import InputError
+
+
+def find(name: str) -> tuple[str, Path]:
+    """The architecture and the weights of a hub id or folder, such as timm/vgg16.tv_in1k."""
+    checkpoint = open_checkpoint(name)
+    architecture = checkpoint.config("config.json").get("architecture")
+    weights = checkpoint.sources[0] / "model.safetensors"
+    if architecture not in timm.list_models() or not weights.is_file():
+        raise InputError(f"{name} is not a timm model with safetensors, like timm/vgg16.tv_in1k.")
+    return str(architecture), weights
+
+
+def create(architecture: str, weights: Path | None = None, **options: Any) -> Any:
+    stored = {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights)}}
+    try:
+        return timm.create_model(architecture, **(stored if weights else {}), **options).eval()
+    except RuntimeError as error:
+        raise InputError(f"Cannot use {architecture}: {str(error).splitlines()[0]}") from error
+
+
+def standardised(pictures: Tensor) -> Tensor:
+    """From 0 to 1, to ImageNet's zero mean and unit variance."""
+    mean = pictures.new_tensor(timm.data.IMAGENET_DEFAULT_MEAN)[:, None, None]
+    return (pictures - mean) / pictures.new_tensor(timm.data.IMAGENET_DEFAULT_STD)[:, None, None]

@@ -1,0 +1,130 @@
+"""The measures that need a network: LPIPS, the Inception score and FID, all by torchmetrics."""
+
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchmetrics.functional.image.lpips import _LPIPS
+from torchmetrics.image.fid import FrechetInceptionDistance, NoTrainInceptionV3
+from torchmetrics.image.inception import InceptionScore
+
+from genkit.metrics import backbones
+from genkit.metrics.scoring import Inception
+from genkit.runtime import progress
+from genkit.runtime.device import Hardware
+from genkit.runtime.errors import GenkitError
+
+# Both are torchvision's ImageNet weights. LPIPS was calibrated on exactly this VGG.
+VGG, TORCHVISION_INCEPTION = "timm/vgg16.tv_in1k", "timm/inception_v3.tv_in1k"
+_TIMEOUT = 10  # seconds
+_SPLITS, _FEWEST_IN_A_SPLIT = 10, 20
+
+
+class Perception:
+    """A network that cannot be had gives None under its measure's name, and a reason."""
+
+    def __init__(self, hardware: Hardware, inception: Inception = Inception.ORIGINAL) -> None:
+        self._hardware = hardware
+        self._lpips: Any = None
+        self._original: Any = None
+        self._ported: Any = None
+        self.missing: dict[str, str] = {}
+        with self._trying("lpips"):
+            self._lpips = hardware.holding(_lpips())
+        if inception is Inception.ORIGINAL:
+            with self._trying("is and fid"):
+                self._original = hardware.holding(_original_inception())
+        if inception is not Inception.NONE and not self._original:
+            with self._trying("is_tv and fid_tv"):
+                self._ported = hardware.holding(
+                    backbones.create(*backbones.find(TORCHVISION_INCEPTION))
+                )
+
+    @contextmanager
+    def _trying(self, measures: str) -> Iterator[None]:
+        try:
+            yield
+        except GenkitError as error:
+            self.missing[measures] = str(error)
+            progress.notice(f"Not measured: {measures}. {error}")
+
+    @torch.no_grad()
+    def lpips(self, made: Tensor, real: Tensor) -> list[float]:
+        if not self._lpips:
+            return []
+        with self._hardware.autocast():
+            return list(self._lpips(made / 127.5 - 1, real / 127.5 - 1).flatten().tolist())
+
+    @torch.no_grad()
+    def features(self, pictures: Tensor, logits: bool) -> list[Tensor]:
+        if self._original:
+            with self._hardware.autocast():
+                return [self._original._torch_fidelity_forward(pictures)[logits].float().cpu()]
+        if not self._ported:
+            return []
+        resized = F.interpolate(pictures / 255, (299, 299), mode="bilinear", antialias=True)
+        with self._hardware.autocast():
+            # These weights expect -1 to 1: torchvision's own wrapper undoes its standardisation.
+            found = self._ported.forward_features(2 * resized - 1)
+            return [self._ported.forward_head(found, pre_logits=not logits).float().cpu()]
+
+    def scores(self, features: Mapping[str, list[Tensor]]) -> dict[str, float | None]:
+        scores: dict[str, float | None] = {}
+        for name in (name for name in features if name != "real"):
+            scores[name] = None
+            if sum(map(len, features[name])) > 1:
+                made = torch.cat(features[name])
+                value = (
+                    fid(made, torch.cat(features["real"]))
+                    if name == "fid"
+                    else inception_score(made)
+                )
+                scores[name if self._original else f"{name}_tv"] = value
+        return scores
+
+
+def inception_score(logits: Tensor) -> float:
+    splits = min(_SPLITS, max(len(logits) // _FEWEST_IN_A_SPLIT, 1))
+    measure = InceptionScore(nn.Identity(), splits)
+    measure.update(logits)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)  # it shuffles
+        return float(measure.compute()[0])
+
+
+def fid(made: Tensor, real: Tensor) -> float:
+    # n pictures span at most n dimensions, and the distance is the same in those, for less work.
+    both = torch.cat([made, real]).double()
+    both = both @ torch.linalg.qr(both.T).Q
+    unchanged: Any = nn.Identity()
+    unchanged.num_features = both.shape[1]
+    measure = FrechetInceptionDistance(unchanged)
+    measure.update(both[: len(made)], real=False)
+    measure.update(both[len(made) :], real=True)
+    return float(measure.compute())
+
+
+def _lpips() -> nn.Module:
+    trained = backbones.create(*backbones.find(VGG)).features.state_dict()
+    network = _LPIPS(net="vgg", pnet_rand=True)  # its own download is from another host
+    slices = network.net.state_dict()
+    network.net.load_state_dict({key: trained[key.partition(".")[2]] for key in slices})
+    return network
+
+
+def _original_inception() -> nn.Module:
+    patience = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_TIMEOUT)
+    try:
+        return NoTrainInceptionV3("inception-v3-compat", ["2048", "logits_unbiased"])
+    except OSError as error:
+        raise GenkitError(
+            f"Cannot fetch torch-fidelity's Inception weights ({error}). The _tv measures use "
+            "torchvision's weights, and do not compare with published figures."
+        ) from error
+    finally:
+        socket.setdefaulttimeout(patience)

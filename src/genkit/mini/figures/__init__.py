@@ -1,0 +1,1 @@
+"""Jointed, clothed figures with exact keypoints and parses: what the person miniatures know."""

@@ -1,0 +1,79 @@
+"""A figure's joints. Points are complex numbers, x + iy, on a canvas of 176×256."""
+
+import cmath
+import math
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from genkit.person.keypoints import Points
+
+CANVAS = (176, 256)
+SIDES = (-1, 1)  # the figure's right, which is on our left, then its left
+_TORSO = 68
+
+Limb = tuple[complex, complex, complex]
+
+
+def _turn(degrees: float) -> complex:
+    return cmath.rect(1, math.radians(degrees))
+
+
+@dataclass(frozen=True)
+class Stance:
+    hips: complex = 88 + 132j
+    scale: float = 1
+    lean: float = 0
+    nod: float = 0
+    # For each side: how far the limb swings out, and how far its lower half bends on, in degrees.
+    arms: tuple[tuple[float, float], ...] = ((15, 0), (15, 0))
+    legs: tuple[tuple[float, float], ...] = ((4, 0), (4, 0))
+
+    @classmethod
+    def any(cls, dice: Random) -> "Stance":
+        def arm() -> tuple[float, float]:
+            swing = dice.triangular(5, 150, 5)
+            return swing, dice.uniform(-95, 40) if swing < 45 else dice.uniform(
+                -20, min(110, 185 - swing)
+            )
+
+        def leg() -> tuple[float, float]:
+            swing = dice.triangular(-1, 38, 0)
+            return swing, dice.uniform(-swing - 8, 3)
+
+        hips = complex(dice.uniform(76, 100), dice.uniform(127, 135))
+        scale, lean, nod = dice.uniform(0.88, 1.02), dice.uniform(-9, 9), dice.uniform(-10, 10)
+        stance = cls(hips, scale, lean, nod, (arm(), arm()), (leg(), leg()))
+        points = stance.points()
+        return stance if ((points > 3) & (points + 4 < CANVAS)).all() else cls.any(dice)
+
+    def on_torso(self, across: float, up: float) -> complex:
+        """`across` is in pixels from the spine; `up` runs from the hips (0) to the neck (1)."""
+        return self.hips + self.scale * _turn(self.lean) * complex(across, -up * _TORSO)
+
+    def on_head(self, across: float, up: float) -> complex:
+        """In pixels from the middle of the head."""
+        return self.on_torso(0, 1) + self.scale * _turn(self.lean + self.nod) * complex(
+            across, -25 - up
+        )
+
+    def arm(self, side: int) -> Limb:
+        return self._limb(self.on_torso(19 * side, 1), side, self.arms[side > 0], (35, 33))
+
+    def leg(self, side: int) -> Limb:
+        return self._limb(self.on_torso(10 * side, 0), side, self.legs[side > 0], (53, 50))
+
+    def _limb(
+        self, root: complex, side: int, angles: tuple[float, float], lengths: tuple[int, int]
+    ) -> Limb:
+        middle = root + 1j * self.scale * lengths[0] * _turn(-side * angles[0])
+        return root, middle, middle + 1j * self.scale * lengths[1] * _turn(-side * sum(angles))
+
+    def points(self) -> Points:
+        limbs = [joint for limb in (self.arm, self.leg) for side in SIDES for joint in limb(side)]
+        face = [
+            self.on_head(across * side, up) for across, up in ((6, 1), (15, -1)) for side in SIDES
+        ]
+        joints = [self.on_head(0, -3), self.on_torso(0, 1), *limbs, *face]
+        return np.array([(joint.real - 0.5, joint.imag - 0.5) for joint in joints], np.float32)

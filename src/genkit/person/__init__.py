@@ -1,0 +1,1 @@
+"""People in pictures: what pose transfer and try-on share."""

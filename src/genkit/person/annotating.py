@@ -1,0 +1,111 @@
+"""Writing a photo's annotations beside it, and turning folders of photos into a data set."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from genkit.person import keypoints, parses, photos
+from genkit.person.data.writing import SplitWriter
+from genkit.person.framing import Staging
+from genkit.person.keypoints import Pose
+from genkit.person.photos import Estimates, Photo
+from genkit.person.posing import photos_in
+from genkit.runtime import progress
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Target
+from genkit.runtime.pictures import read_picture
+
+DATA_SIZE = (352, 512)
+_STAGING = Staging(
+    aspect=176 / 256, x=(0.4, 0.5, 0.6), y=(0.3, 0.37, 0.45), length=(0.2, 0.26, 0.33)
+)
+_ONE_IN = 5  # people go to the test split
+_LARGEST_CHECK = (1024, 1024)
+
+
+def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) -> Iterator[Path]:
+    """Write the annotations that are missing, or all with `force`, and yield each file."""
+    file = photos.keypoints_beside(path)
+    if force or not file.exists():
+        image, target = read_picture(path), Target(file, replace=force).writable()
+        pose = Pose(estimates.keypoints(image, str(path)), image.size)
+        target.write(partial(keypoints.write_pose, pose))
+    photo = photos.read_photo(path, estimates)
+    yield file
+    file = photos.parse_beside(path)
+    if with_parse:
+        if force or not file.exists():
+            target = Target(file, replace=force).writable()
+            parse = parses.as_picture(estimates.parse(photo.image, photo.points))
+            target.write(partial(parse.save, format="PNG"))
+        yield file
+
+
+def drawn_for_checking(photo: Photo) -> Image.Image:
+    """The skeleton on the photo and, if there is a parse, that beside it."""
+    image = photo.image.copy()
+    image.thumbnail(_LARGEST_CHECK)
+    points = keypoints.to_pixels(keypoints.to_shares(photo.points, photo.image.size), image.size)
+    panels = [keypoints.draw_skeleton(points, image)]
+    if photo.parse is not None:
+        colours = parses.as_picture(parses.resized(photo.parse, image.size)).convert("RGB")
+        panels.append(Image.blend(image, colours, 0.7))
+    return Image.fromarray(np.hstack([np.asarray(panel) for panel in panels]))
+
+
+def people_in(folder: Path) -> list[list[Path]]:
+    """The photos of each person, who has a folder of their own."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give one that holds a folder for each person.")
+    groups = [photos_in(own) for own in sorted(folder.glob("[!.]*")) if own.is_dir()]
+    if len(groups := [group for group in groups if group]) < 2:
+        raise InputError(
+            f"{folder} must hold a folder of photos for each person, and at least two people: "
+            "one to train on and one to test."
+        )
+    if loose := photos_in(folder):
+        progress.notice(
+            f"Left out, being in no person's folder: {progress.some([p.name for p in loose])}."
+        )
+    return groups
+
+
+def write_data_set(
+    groups: list[list[Path]], root: Path, estimates: Estimates, with_parses: bool
+) -> None:
+    writers = [SplitWriter(root, "people", split) for split in ("train", "test")]
+    people = 0
+    with progress.task("Annotating", sum(map(len, groups))) as advance:
+        for group in groups:
+            writer, names = writers[people % _ONE_IN == 1], list[str]()
+            for path in group:
+                try:
+                    photo = _centred(photos.read_photo(path, estimates, with_parses))
+                    stem = re.sub(r"[^A-Za-z0-9]+", "-", path.stem)[:40]
+                    names.append(writer.add(f"id{people:08}_{len(names)}_{stem}.jpg", photo))
+                except InputError as error:
+                    progress.notice(f"Left out: {error}")
+                advance(1)
+            writer.pair(names)
+            people += bool(names)
+    if people < 2:
+        raise InputError(
+            "Fewer than two people have a usable photo. Add photos of one person each."
+        )
+    for writer in writers:
+        writer.finish()
+
+
+def _centred(photo: Photo) -> Photo:
+    frame = _STAGING.frame(photo.points[None], photo.image.size)
+    shares = frame.shares(photo.points)
+    shares[(np.abs(shares - 0.5) > 0.5).any(axis=-1)] = np.nan
+    cut = Photo(frame.cut(photo.image, DATA_SIZE), keypoints.to_pixels(shares, DATA_SIZE))
+    if photo.parse is None:
+        return cut
+    return replace(cut, parse=np.asarray(frame.cut_labels(Image.fromarray(photo.parse), DATA_SIZE)))

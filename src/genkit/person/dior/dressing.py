@@ -1,0 +1,131 @@
+"""Try-on: the model draws the outfit, and only what has changed goes into the photo."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from genkit.person import keypoints, weights
+from genkit.person.data.people import as_images
+from genkit.person.dior import outfits
+from genkit.person.dior.networks import DiOr
+from genkit.person.dior.outfits import Drawing
+from genkit.person.dior.settings import TryOnSettings
+from genkit.person.dior.wardrobe import Layer, Outfit, own_order
+from genkit.person.framing import Frame
+from genkit.person.parses import GARMENTS, Part
+from genkit.person.photos import Photo
+from genkit.person.posing import Poses
+from genkit.person.runs import Run
+from genkit.person.trained import Studio
+from genkit.runtime import progress
+from genkit.runtime.device import Hardware
+from genkit.runtime.errors import InputError
+from genkit.runtime.recipe import Picture
+
+Mask = NDArray[np.bool_]
+
+_LEFT_OUTSIDE = 0.03  # of what was to go
+
+
+@dataclass(frozen=True)
+class Fitting:
+    picture: Picture
+    replaced: Mask  # the pixels that are not the photo's own
+    drawing: Drawing
+    frame: Frame
+
+    def covered(self, layer: int) -> Mask:
+        """Where a layer of the drawing lies in the photo."""
+        return _covered(self.drawing, layer, self.frame, self.picture.image.size)
+
+    def parts(self) -> NDArray[np.uint8]:
+        """What the model drew at each pixel of the photo."""
+        parts = np.zeros(self.replaced.shape, np.uint8)
+        for layer, kind in enumerate(self.drawing.kinds[0].tolist()):
+            parts[self.covered(layer)] = kind
+        return parts
+
+
+@dataclass(frozen=True)
+class TryOnModel:
+    studio: Studio
+    network: DiOr
+
+    @classmethod
+    def load(cls, run: Run, hardware: Hardware) -> "TryOnModel":
+        settings = run.settings(TryOnSettings)
+        network = weights.load(partial(DiOr, settings), run.weights, hardware)
+        return cls(Studio.of(run, settings.size, hardware), network)
+
+    @torch.no_grad()
+    def dress(self, outfit: Outfit, pose: Poses | None = None) -> Fitting:
+        """The picture has the size of the wearer's photo."""
+        studio, photo, layers = self.studio, outfit.wearer, outfit.layers
+        wearer, frame = studio.seat(photo)
+        points = wearer.points
+        if pose:
+            if len(pose.each) > 1:
+                raise InputError(f"Try-on takes one pose, and {pose.origin['name']} holds several.")
+            shares = pose.staged(studio.run.config.staging, photo.image.size)
+            points = torch.from_numpy(keypoints.to_pixels(shares, studio.size)).to(points)
+        borrowed = [(layer.part, studio.seat(layer.donor)[0]) for layer in layers if layer.donor]
+        numbers = itertools.count(len(Part))
+        order = [next(numbers) if layer.donor else layer.part for layer in layers]
+        with studio.hardware.autocast():
+            drawing = outfits.draw(
+                self.network,
+                wearer,
+                wearer,
+                points,
+                wearer.parts.new_tensor([order]),
+                borrowed,
+                not pose,
+            )
+        replaced = _replaced(photo, None if pose else layers, drawing, frame)
+        drawn = frame.restore(as_images(drawing.pictures)[0], photo.image.size)
+        image = Image.composite(drawn, photo.image, Image.fromarray(replaced))
+        image.info = photo.image.info
+        worn = [{"part": str(x.part), "from": x.donor.origin if x.donor else None} for x in layers]
+        recipe = studio.recipe(photo, layers=worn, pose=pose.origin if pose else None)
+        return Fitting(Picture(image, recipe), replaced, drawing, frame)
+
+
+def _covered(drawing: Drawing, layer: int, frame: Frame, size: keypoints.Extent) -> Mask:
+    logits = Image.fromarray(drawing.logits[0, layer].clamp(-4, 4).cpu().numpy())
+    return np.asarray(frame.restore(logits, size)) > 0
+
+
+def _replaced(photo: Photo, layers: Sequence[Layer] | None, drawing: Drawing, frame: Frame) -> Mask:
+    """What is taken off, and what the new layers cover. Without `layers`, everything moves."""
+    old, size, total = photo.parts(), photo.image.size, drawing.logits.shape[1]
+    covered = partial(_covered, drawing, frame=frame, size=size)
+    if layers is None:
+        gone = old != Part.BACKGROUND
+        arrived = np.logical_or.reduce([covered(layer) for layer in range(total)])
+    else:
+        gone = np.isin(old, [part for part in GARMENTS if Layer(part) not in layers])
+        arrived, before = np.zeros_like(gone), own_order(photo)
+        for place, layer in enumerate(layers):
+            beneath = [under.part for under in layers[:place] if not under.donor]
+            if layer.donor:
+                beneath += [Part.BACKGROUND, Part.SKIN, Part.SHOES]
+            else:  # an own garment changes only what it used to be under
+                beneath = [
+                    part for part in beneath if before.index(part) > before.index(layer.part)
+                ]
+            if beneath:
+                arrived |= covered(total - len(layers) + place) & np.isin(old, beneath)
+    # The edge of what was there has its colour too, just outside its parse.
+    rim = 2 * max(1, round(frame.height / drawing.logits.shape[-2] / 2)) + 1
+    beside = ndimage.maximum_filter(gone, rim) & np.isin(old, [Part.BACKGROUND, Part.SKIN])
+    reached = np.asarray(frame.restore(Image.new("L", (8, 8), 1), size)) > 0
+    if (gone & ~reached).sum() > _LEFT_OUTSIDE * gone.sum():
+        progress.notice(f"Part of {photo.name} lies outside the model's frame, and stays as it is.")
+    return np.asarray((gone | beside | arrived) & reached)

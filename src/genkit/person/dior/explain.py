@@ -1,0 +1,42 @@
+"""A try-on's inputs, masks and result, side by side."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from genkit.person import parses
+from genkit.person.dior.dressing import Fitting
+from genkit.person.dior.wardrobe import Outfit
+from genkit.runtime.recipe import Picture
+from genkit.runtime.sheet import labelled_grid
+
+_LARGEST_TILE = (512, 512)
+
+
+def explain(outfit: Outfit, fitting: Fitting) -> Picture:
+    photo, made = outfit.wearer, fitting.picture.image
+    columns = [("photo", photo.image, parses.as_picture(photo.parts()))]
+    columns += [
+        (
+            str(layer.part),
+            layer.donor.image,
+            _only(layer.donor.image, layer.donor.parts() == layer.part),
+        )
+        for layer in outfit.layers
+        if layer.donor
+    ]
+    columns += [
+        ("replaced", _only(made, fitting.replaced), Image.fromarray(fitting.replaced)),
+        ("result", made, parses.as_picture(fitting.parts())),
+    ]
+    tile = ImageOps.contain(made, _LARGEST_TILE).size if max(made.size) > 512 else made.size
+    labels, *rows = zip(*columns, strict=True)
+    tiles = [
+        [ImageOps.pad(image.convert("RGB"), tile, color="white") for image in row] for row in rows
+    ]
+    sheet = labelled_grid(tiles, labels, ["", ""])
+    return Picture(sheet, fitting.picture.recipe | {"explains": True})
+
+
+def _only(image: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:
+    return Image.composite(image, Image.new("RGB", image.size), Image.fromarray(mask))

@@ -1,0 +1,93 @@
+"""Drawing people in their own clothes, in the order that they wear them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from genkit.person import keypoints, parses
+from genkit.person.data.people import People
+from genkit.person.dior.networks import DiOr
+from genkit.person.dior.segments import Segment
+from genkit.person.dior.warping import on_trunk
+from genkit.person.parses import GARMENTS, Part
+
+KEPT = (Part.HEAD, Part.SHOES)
+_SURE = 8.0  # a logit
+_FIRMER = 3  # cloth is opaque, where a doubtful mask would draw a ghost of it
+
+
+class Drawing(NamedTuple):
+    pictures: Tensor
+    logits: Tensor  # (n, layers, height, width): the figure, the head, the shoes, each garment
+    kinds: Tensor  # (n, layers): the part that each layer is
+
+    def shown_layers(self) -> Tensor:
+        """(n, height, width): the last layer that covers each pixel, or -1."""
+        numbers = torch.arange(1, self.logits.shape[1] + 1, device=self.logits.device)
+        return ((self.logits > 0) * numbers[:, None, None]).amax(dim=1) - 1
+
+    def parts(self) -> Tensor:
+        layers = self.shown_layers()
+        return self.kinds.gather(1, layers.clamp_min(0).flatten(1)).view_as(layers) * (layers >= 0)
+
+
+def orders(people: People) -> Tensor:
+    """(n, 4): each person's garments, from the innermost."""
+    height, width = people.parts.shape[-2:]
+    shares = keypoints.to_shares(people.points.cpu().numpy(), (width, height))
+    found = map(parses.wearing_order, people.parts.byte().cpu().numpy(), shares)
+    return torch.tensor(list(found), device=people.parts.device)
+
+
+def draw(
+    model: DiOr,
+    wearer: People,
+    scene: People,
+    points: Tensor,
+    order: Tensor,
+    borrowed: Sequence[tuple[Part, People]] = (),
+    in_place: bool = False,
+) -> Drawing:
+    """`wearer` in the pose `points`, before the background of `scene`.
+
+    `order` (n, layers) numbers the garments: a `Part` for the wearer's own, and on from
+    `len(Part)` for those in `borrowed`. `in_place` says that the pose is the wearer's own.
+    """
+    generator = model.generator
+    pose = generator.pose(points, wearer.pictures.shape[-2:])
+    own = generator.encode(wearer, [*KEPT, *GARMENTS], model.offsets(wearer, points), pose)
+    kept, wardrobe = own[: len(KEPT)], own[len(KEPT) :]
+    for part, donor in borrowed:
+        wardrobe += generator.encode(donor, [part], model.offsets(donor, points), pose)
+    if in_place:
+        wardrobe = _anchored(wardrobe, [part for part, _ in borrowed], wearer)
+    hung = [torch.stack(field) for field in zip(*wardrobe, strict=True)]
+    rows, places = torch.arange(len(order), device=order.device), order - GARMENTS[0]
+    garments = [Segment(*(field[place, rows] for field in hung)) for place in places.T]
+    body = generator.body(pose, wearer, scene, kept)
+    kinds = order.new_tensor([*GARMENTS, *(part for part, _ in borrowed)])[places]
+    return Drawing(
+        generator.dress(body.z, pose, garments),
+        torch.cat([body.logits, *(segment.logits for segment in (*kept, *garments))], dim=1),
+        torch.cat([order.new_tensor([Part.SKIN, *KEPT]).expand(len(order), -1), kinds], dim=1),
+    )
+
+
+def _anchored(wardrobe: list[Segment], borrowed: list[Part], wearer: People) -> list[Segment]:
+    """The masks, held to what the photo shows: own garments lie where they are seen, and a new top
+    or bottom covers as much of the trunk as the old one did."""
+    parts, places = wearer.parts[:, None], orders(wearer).argsort(dim=1)
+    depths = F.pad(places, (GARMENTS[0], 0), value=-1)  # by part
+    depth = depths.gather(1, parts.flatten(1)).view_as(parts)
+    anchored = []
+    for part, (texture, logits) in zip(GARMENTS, wardrobe, strict=False):
+        hidden = depth > depths[:, part, None, None, None]
+        anchored.append(Segment(texture, logits.where(hidden, _SURE * (2 * (parts == part) - 1))))
+    trunk = on_trunk(wearer.points, parts.shape[-2:])
+    for part, (texture, logits) in zip(borrowed, wardrobe[len(GARMENTS) :], strict=True):
+        clothed = trunk & (parts == part) & (part in (Part.TOP, Part.BOTTOM))
+        anchored.append(Segment(texture, (_FIRMER * logits).masked_fill(clothed, _SURE)))
+    return anchored

@@ -1,0 +1,129 @@
+"""The 18 joints of OpenPose's COCO order, and the JSON files that hold them."""
+
+import colorsys
+import json
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from genkit.runtime.errors import InputError
+from genkit.runtime.text_files import read_text
+
+Points = NDArray[np.float32]  # (..., 18, 2): x and y, NaN where a joint is not seen
+Extent = tuple[int, int]  # width and height
+
+FEWEST_JOINTS = 4
+
+
+class Joint(IntEnum):
+    NOSE, NECK = 0, 1
+    R_SHOULDER, R_ELBOW, R_WRIST = 2, 3, 4
+    L_SHOULDER, L_ELBOW, L_WRIST = 5, 6, 7
+    R_HIP, R_KNEE, R_ANKLE = 8, 9, 10
+    L_HIP, L_KNEE, L_ANKLE = 11, 12, 13
+    R_EYE, L_EYE, R_EAR, L_EAR = 14, 15, 16, 17
+
+
+MIRRORED = [0, 1, 5, 6, 7, 2, 3, 4, 11, 12, 13, 8, 9, 10, 15, 14, 17, 16]
+LIMBS = [(2, 3), (3, 4), (5, 6), (6, 7), (8, 9), (9, 10), (11, 12), (12, 13)]
+SKELETON = [(1, 2), (1, 5), (1, 8), (1, 11), *LIMBS, (1, 0), (0, 14), (14, 16), (0, 15), (15, 17)]
+_OF_BODY_25 = [*range(8), *range(9, 19)]
+
+
+@dataclass(frozen=True)
+class Pose:
+    points: Points  # in pixels
+    canvas: Extent | None = None  # the picture that they were measured on, if that is known
+
+
+def seen(points: Points) -> NDArray[np.bool_]:
+    return np.asarray(~np.isnan(points[..., 0]))
+
+
+def to_shares(points: Points, extent: Any) -> Points:
+    """From pixels, whose centres are whole numbers, to shares of the width and height."""
+    return np.asarray((points + 0.5) / np.asarray(extent), np.float32)
+
+
+def to_pixels(shares: Points, extent: Extent) -> Points:
+    return np.asarray(shares * np.asarray(extent) - 0.5, np.float32)
+
+
+def torso(points: Points) -> Points:
+    """(..., 2, 2): the neck and the middle of the hips. One hip will do for both."""
+    right, left = points[..., Joint.R_HIP, :], points[..., Joint.L_HIP, :]
+    hips = (np.fmin(right, left) + np.fmax(right, left)) / 2
+    return np.stack([points[..., Joint.NECK, :], hips], axis=-2)
+
+
+def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
+    """OpenPose JSON of one person, with 18 or 25 points. `canvas` stands in for the file's own."""
+    try:
+        stored = json.loads(read_text(path, most_megabytes=4))
+        (stored,) = stored if isinstance(stored, list) else [stored]  # ComfyUI saves a list
+        people = [np.array(person["pose_keypoints_2d"], np.float32) for person in stored["people"]]
+        if "canvas_width" in stored:
+            canvas = int(stored["canvas_width"]), int(stored["canvas_height"])
+    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+        raise InputError(
+            f"{path} is not one frame of OpenPose JSON, which has people[i].pose_keypoints_2d."
+        ) from None
+    if canvas and min(canvas) < 1:
+        raise InputError(f"{path} gives an empty canvas. Correct canvas_width and canvas_height.")
+    bodies = [_body(numbers, path) for numbers in people if numbers.size]
+    bodies = [points for points in bodies if seen(points).sum() >= FEWEST_JOINTS]
+    if len(bodies) != 1:
+        found = (
+            f"{len(bodies)} people" if bodies else f"no person of {FEWEST_JOINTS} joints or more"
+        )
+        raise InputError(f"{path} holds {found}. Give a pose of one person.")
+    if np.nanmax(bodies[0]) > 2:
+        return Pose(bodies[0], canvas)
+    if not canvas:
+        raise InputError(
+            f"{path} holds shares of a picture, not pixels. Add its canvas_width and canvas_height."
+        )
+    return Pose(to_pixels(bodies[0], canvas), canvas)
+
+
+def _body(numbers: NDArray[np.float32], path: Path) -> Points:
+    if numbers.size not in (18 * 3, 25 * 3) or not (np.abs(numbers) < 1e6).all():
+        raise InputError(
+            f"pose_keypoints_2d in {path} must be x, y and confidence for 18 or 25 points: "
+            f"54 or 75 finite numbers. It has {numbers.size} entries."
+        )
+    triples = numbers.reshape(-1, 3)
+    triples = triples[_OF_BODY_25] if len(triples) == 25 else triples
+    return np.where(triples[:, 2:] > 0, triples[:, :2], np.float32("nan"))
+
+
+def write_pose(pose: Pose, path: Path) -> None:
+    triples = [
+        (round(x, 2), round(y, 2), 1) if there else (0, 0, 0)
+        for (x, y), there in zip(pose.points.tolist(), seen(pose.points), strict=True)
+    ]
+    stored: dict[str, Any] = {
+        "version": 1.3,  # OpenPose's
+        "people": [{"pose_keypoints_2d": [number for triple in triples for number in triple]}],
+    }
+    if pose.canvas:
+        stored["canvas_width"], stored["canvas_height"] = pose.canvas
+    path.write_text(json.dumps(stored) + "\n")
+
+
+def draw_skeleton(points: Points, on: Image.Image) -> Image.Image:
+    picture = on.copy()
+    draw, width = ImageDraw.Draw(picture), max(2, max(on.size) // 110)
+    for number, bone in enumerate(SKELETON):
+        ends = points[list(bone)]
+        if seen(ends).all():
+            hue = colorsys.hsv_to_rgb(number / len(SKELETON), 1, 255)
+            draw.line(ends.ravel().tolist(), tuple(map(round, hue)), width)
+    for x, y in points[seen(points)].tolist():
+        draw.circle((x, y), 0.7 * width, "white")
+    return picture

@@ -1,0 +1,55 @@
+"""What the two evaluations share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from genkit.person.data import people
+from genkit.person.data.people import People
+from genkit.person.data.sets import DataSet
+from genkit.person.parses import Part
+from genkit.person.trained import Studio
+from genkit.runtime import progress
+
+_BATCH = 16
+_AVERAGED = 3000  # pictures, for the mean one
+SHEET_COLUMNS = 12
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: list[dict[str, Any]]
+    sheet: Image.Image
+
+
+def spread(count: int, most: int) -> NDArray[np.int_]:
+    """At most `most` numbers below `count`, evenly apart."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def in_batches(title: str, count: int, sample: int) -> Iterator[tuple[NDArray[np.int_], Tensor]]:
+    """The numbers of each batch, and which of them are among the `sample`."""
+    sampled = spread(count, sample)
+    with progress.task(title, count) as advance:
+        for first in range(0, count, _BATCH):
+            numbers = np.arange(first, min(first + _BATCH, count))
+            yield numbers, torch.from_numpy(np.isin(numbers, sampled))
+            advance(len(numbers))
+
+
+def average_person(data: DataSet, studio: Studio) -> People:
+    """The mean training picture and the likeliest part at each pixel."""
+    split, device = data.train or data.split("test"), studio.hardware.device
+    numbers = spread(len(split.names), _AVERAGED)
+    total, votes = torch.zeros(1, device=device), torch.zeros(1, device=device)
+    for some in np.array_split(numbers, -(-len(numbers) // _BATCH)):
+        batch = people.read_people(split, some, studio.size, device)
+        total = total + batch.pictures.sum(0, keepdim=True)
+        votes = votes + torch.nn.functional.one_hot(batch.parts, len(Part)).sum(0, keepdim=True)
+    return People(total / len(numbers), batch.points[:1], votes.argmax(-1))

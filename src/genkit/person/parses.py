@@ -1,0 +1,148 @@
+"""Parses: a label for each pixel, in LIP's or ATR's numbers, and the parts that try-on moves."""
+
+from enum import IntEnum, StrEnum
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageColor
+
+from genkit.person.keypoints import Extent, Points, seen, torso
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import open_picture
+
+Parse = NDArray[np.uint8]  # (height, width), in LIP's numbers
+
+
+class Labels(StrEnum):
+    LIP = "lip"
+    ATR = "atr"
+
+
+class Part(IntEnum):
+    BACKGROUND, SKIN, HEAD, SHOES = 0, 1, 2, 3
+    TOP, BOTTOM, JACKET, HAIR = 4, 5, 6, 7
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+GARMENTS = (Part.TOP, Part.BOTTOM, Part.JACKET, Part.HAIR)
+UNTUCKED = (Part.BOTTOM, Part.TOP, Part.JACKET, Part.HAIR)
+
+# In LIP's order. Hats, glasses and scarves stay with the wearer's face.
+LIP = {
+    "background": Part.BACKGROUND,
+    "hat": Part.HEAD,
+    "hair": Part.HAIR,
+    "glove": Part.SKIN,
+    "sunglasses": Part.HEAD,
+    "upperclothes": Part.TOP,
+    "dress": Part.TOP,
+    "coat": Part.JACKET,
+    "socks": Part.SHOES,
+    "pants": Part.BOTTOM,
+    "jumpsuits": Part.TOP,
+    "scarf": Part.HEAD,
+    "skirt": Part.BOTTOM,
+    "face": Part.HEAD,
+    "leftarm": Part.SKIN,
+    "rightarm": Part.SKIN,
+    "leftleg": Part.SKIN,
+    "rightleg": Part.SKIN,
+    "leftshoe": Part.SHOES,
+    "rightshoe": Part.SHOES,
+}
+ATR = (  # noqa: SIM905
+    "background hat hair sunglasses upperclothes skirt pants dress belt leftshoe rightshoe face "
+    "leftleg rightleg leftarm rightarm bag scarf"
+).split()
+_NEAREST_IN_LIP = {"belt": "pants", "bag": "background"}
+_PART_OF_LABEL = np.array(list(LIP.values()), np.uint8)
+# Of the person's area. Less is a cuff, a collar or a parser's slip.
+_SMALLEST = {Part.TOP: 0.03, Part.BOTTOM: 0.03, Part.JACKET: 0.03, Part.HAIR: 0.01}
+
+
+def lip_number(name: str) -> int | None:
+    """The LIP label for a name such as `Upper-clothes`, from LIP's list or ATR's."""
+    plain = "".join(filter(str.isalpha, name.lower()))
+    plain = _NEAREST_IN_LIP.get(plain, plain)
+    return list(LIP).index(plain) if plain in LIP else None
+
+
+def read_indices(path: Path) -> NDArray[np.uint8]:
+    with open_picture(path) as stored:
+        try:
+            indices = np.asarray(stored)
+        except (OSError, SyntaxError) as error:
+            raise InputError(f"{path} is damaged ({error}). Save it again.") from error
+        if stored.mode in ("RGB", "RGBA") and (indices[..., :3] == indices[..., :1]).all():
+            indices = indices[..., 0]  # an editor has saved grey as colour
+        if stored.format == "JPEG" or indices.ndim != 2 or indices.max() >= len(LIP):
+            raise InputError(
+                f"{path} is not a parse: a palette or grey PNG of label numbers from 0 to 19. "
+                "A coloured rendering of one will not do."
+            )
+    return indices.astype(np.uint8)
+
+
+def labels_of(indices: NDArray[np.uint8], shares: Points) -> Labels | None:
+    """Which numbering puts a face or hair on the head. None if the parse does not tell."""
+    if indices.max() >= len(ATR):
+        return Labels.LIP
+    head = _labels_near(indices, shares[[0, 14, 15]], 0.01)
+    lip_face, atr_face = np.sum(head == list(LIP).index("face")), np.sum(head == ATR.index("face"))
+    if lip_face != atr_face:
+        return Labels.LIP if lip_face > atr_face else Labels.ATR
+    # Seen from behind: LIP's 4 is sunglasses, and ATR's 5 a skirt.
+    chest = _labels_near(indices, _along_torso(shares, 0.5, 0.8), 0.03)
+    if np.sum(chest == 4) > chest.size / 3:
+        return Labels.ATR
+    return Labels.LIP if np.sum(chest == 5) > chest.size / 3 else None
+
+
+def as_lip(indices: NDArray[np.uint8], labels: Labels) -> Parse:
+    if labels is Labels.LIP:
+        return indices
+    return np.array([lip_number(name) for name in ATR] + [0, 0], np.uint8)[indices]
+
+
+def resized(parse: Parse, extent: Extent) -> Parse:
+    return np.asarray(Image.fromarray(parse).resize(extent, Image.Resampling.NEAREST))
+
+
+def parts_of(parse: Parse) -> NDArray[np.uint8]:
+    return _PART_OF_LABEL[parse]
+
+
+def worn(parts: NDArray[np.uint8]) -> list[Part]:
+    areas = np.bincount(parts.ravel(), minlength=len(Part))
+    return [part for part in GARMENTS if areas[part] > _SMALLEST[part] * areas[1:].sum()]
+
+
+def wearing_order(parts: NDArray[np.uint8], shares: Points) -> list[Part]:
+    """From the innermost. The top is tucked in if the bottom shows just above the hips."""
+    waist = _labels_near(parts, _along_torso(shares, 0.0, 0.15), 0.02)
+    tucked = np.sum(waist == Part.BOTTOM) > np.sum(waist == Part.TOP)
+    return list(GARMENTS if tucked else UNTUCKED)
+
+
+def as_picture(parse: Parse) -> Image.Image:
+    """A palette picture: the numbers for programs, and colours for people."""
+    picture = Image.fromarray(parse)
+    colours = [ImageColor.getrgb(f"hsv({n * 137 % 360},85%,{70 + n % 2 * 30}%)") for n in range(20)]
+    picture.putpalette([0, 0, 0, *(value for colour in colours[1:] for value in colour)])
+    return picture
+
+
+def _along_torso(shares: Points, start: float, end: float) -> Points:
+    """A few points on the line from the hips (0) to the neck (1)."""
+    neck, hips = torso(shares)
+    return np.asarray(hips + np.linspace(start, end, 4)[:, None] * (neck - hips), np.float32)
+
+
+def _labels_near(labels: NDArray[np.uint8], shares: Points, reach: float) -> NDArray[np.uint8]:
+    height, width = labels.shape
+    around = shares[seen(shares)][:, None] + [[-reach, 0], [0, 0], [reach, 0]]
+    x, y = (around.reshape(-1, 2) * (width, height)).astype(int).T
+    return np.asarray(labels[y.clip(0, height - 1), x.clip(0, width - 1)])

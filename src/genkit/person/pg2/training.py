@@ -1,0 +1,137 @@
+"""PG²'s two stages: G1 alone, then G2 against D."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from genkit.person import maps
+from genkit.person.data import people
+from genkit.person.data.people import People, Sitter
+from genkit.person.data.recolouring import varied
+from genkit.person.data.sets import DataSet
+from genkit.person.frozen import Backbone, Frozen, find_backbone
+from genkit.person.pg2.networks import PG2, Discriminator
+from genkit.person.pg2.settings import PoseSettings
+from genkit.person.training import trainer
+from genkit.person.training.course import Course, Lessons, Stage, annealed, steady
+from genkit.person.training.job import Job
+from genkit.runtime.device import Hardware
+from genkit.runtime.models import public_name
+from genkit.runtime.optimiser import Optimiser
+from genkit.runtime.sheet import labelled_grid
+
+_SAMPLES = 12
+_FEATURE_STRIDE = 8
+
+
+def mask_loss(made: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """L = mean(|ŷ − y|·(1 + M))."""
+    return ((made - target).abs() * (1 + mask)).mean()
+
+
+def feature_loss(made: dict[int, Tensor], real: dict[int, Tensor]) -> Tensor:
+    """L1 between a frozen network's features, each level relative to its own size."""
+    return torch.stack(
+        [(made[s] - real[s]).abs().mean() / real[s].abs().mean() for s in made]
+    ).sum()
+
+
+def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
+    """Binary cross-entropy, averaged over the discriminator's branches."""
+    return torch.stack([F.softplus(-s if real else s).mean() for s in scores]).mean()
+
+
+def train(data: DataSet, settings: PoseSettings, job: Job) -> trainer.Standing | None:
+    backbone = find_backbone(settings.features)
+    settings = settings.model_copy(update={"features": public_name(settings.features)})
+    config = job.config("pose", settings, data, settings.steps)
+    return trainer.train(lambda on: Lesson(data, settings, on, backbone).course(), config, job)
+
+
+class Lesson:
+    def __init__(
+        self, data: DataSet, settings: PoseSettings, hardware: Hardware, backbone: Backbone | None
+    ) -> None:
+        self.frozen = backbone and hardware.holding(
+            Frozen(backbone[0], _FEATURE_STRIDE, backbone[1])
+        )
+        self.settings, self.device = settings, hardware.device
+        self.split = data.split("train", paired=True)
+        self.shown = data.test if data.test and len(data.test.pairs) else self.split
+        self.model, self.critic = PG2(settings), Discriminator(settings)
+        self.networks = nn.ModuleDict({"g1": self.model.g1, "g2": self.model.g2, "d": self.critic})
+
+    def course(self) -> Course:
+        settings, share = self.settings, self.settings.coarse_share
+        refining = {"g2": settings.refiner_rate, "d": settings.critic_rate}
+        schedule = annealed if settings.hurried else steady
+        stages = [
+            Stage("coarse", share, {"g1": settings.coarse_rate}, self.pair, self.coarse, schedule),
+            Stage("refinement", 1 - share, refining, self.pair, self.refinement, schedule),
+        ]
+        return Course(
+            self.model, self.networks, self.optimiser, stages, settings.batch, self.samples
+        )
+
+    def optimiser(self, name: str) -> Optimiser:
+        if self.settings.hurried and name == "g1":
+            return Optimiser(self.networks[name], (0.9, 0.99), muon=True, clip=1)
+        return Optimiser(
+            self.networks[name], (0.5, 0.999), muon=self.settings.hurried and name == "g2"
+        )
+
+    def pair(self, dice: np.random.Generator) -> list[Sitter]:
+        numbers = self.split.pairs[dice.integers(len(self.split.pairs))]
+        sitters = [people.read_sitter(self.split, n, self.settings.size) for n in numbers]
+        return varied(sitters, dice, self.settings.hurried)
+
+    def coarse(self, batch: Sequence[People]) -> Lessons:
+        source, target = batch
+        made = self.model.coarse(source.pictures, target.points)
+        mask = maps.pose_mask(target.points, made.shape[-2:])
+        yield ["g1"], {"mask_l1": mask_loss(made, target.pictures, mask)}
+
+    def refinement(self, batch: Sequence[People]) -> Lessons:
+        source, target = batch
+        with torch.no_grad():
+            coarse = self.model.coarse(source.pictures, target.points)
+        made = self.model.refine(source.pictures, coarse)
+        mask = maps.pose_mask(target.points, made.shape[-2:])
+        terms = {
+            "mask_l1": self.settings.l1_weight * mask_loss(made, target.pictures, mask),
+            "adversarial": adversarial_loss(self.critic(source.pictures, made), real=True),
+        }
+        if self.frozen:
+            distance = feature_loss(self.frozen(made), self.frozen(target.pictures))
+            terms["features"] = self.settings.feature_weight * distance
+        yield ["g2"], terms
+        yield (
+            ["d"],
+            {
+                "d_real": adversarial_loss(
+                    self.critic(source.pictures, target.pictures), real=True
+                ),
+                "d_made": adversarial_loss(self.critic(source.pictures, made.detach()), real=False),
+            },
+        )
+
+    def samples(self) -> Image.Image:
+        pairs = self.shown.pairs[:: -(-len(self.shown.pairs) // _SAMPLES)]
+        source, target = (
+            people.read_people(self.shown, side, self.settings.size, self.device)
+            for side in pairs.T
+        )
+        coarse = self.model.coarse(source.pictures, target.points)
+        pictures = (
+            source.pictures,
+            coarse,
+            self.model.refine(source.pictures, coarse),
+            target.pictures,
+        )
+        first, *rest = map(people.as_images, pictures)
+        labels = ["source", "pose", "G1", "G1 + G2", "target"]
+        return labelled_grid([first, people.skeletons(target), *rest], [], labels)

@@ -1,0 +1,53 @@
+"""A person from a photo, in other poses."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from genkit.person import keypoints, weights
+from genkit.person.data.people import as_images
+from genkit.person.pg2.networks import PG2
+from genkit.person.pg2.settings import PoseSettings
+from genkit.person.photos import Photo
+from genkit.person.posing import Poses
+from genkit.person.runs import Run
+from genkit.person.trained import Studio
+from genkit.runtime import progress
+from genkit.runtime.device import Hardware
+from genkit.runtime.recipe import Picture
+
+
+@dataclass(frozen=True)
+class PoseModel:
+    studio: Studio
+    network: PG2
+
+    @classmethod
+    def load(cls, run: Run, hardware: Hardware) -> "PoseModel":
+        settings = run.settings(PoseSettings)
+        network = weights.load(partial(PG2, settings), run.weights, hardware)
+        return cls(Studio.of(run, settings.size, hardware), network)
+
+    @torch.no_grad()
+    def stages(self, sources: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """G1's pictures, and the finished ones."""
+        with self.studio.hardware.autocast():
+            coarse = self.network.coarse(sources, points)
+            return coarse, self.network.refine(sources, coarse)
+
+    def transfer(self, photo: Photo, poses: Poses) -> list[Picture]:
+        """A picture for each pose, at the model's own size."""
+        studio, staging = self.studio, self.studio.run.config.staging
+        source, _ = studio.seat(photo)
+        shares = poses.staged(staging, photo.image.size)
+        recipe, pictures = studio.recipe(photo, pose=poses.origin), []
+        with progress.task("Posing", len(shares)) as advance:
+            for points in torch.from_numpy(keypoints.to_pixels(shares, studio.size)):
+                (made,) = as_images(self.stages(source.pictures, points[None].to(source.points))[1])
+                unstretched = made.resize(staging.shown(studio.size), Image.Resampling.BICUBIC)
+                pictures.append(Picture(unstretched, recipe))
+                advance(1)
+        return pictures

@@ -1,0 +1,104 @@
+"""A photo with its annotations, which lie beside it or are estimated."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from genkit.person import keypoints, parses
+from genkit.person.keypoints import Extent, Points
+from genkit.person.parses import Labels, Parse
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import read_picture, upright_size
+from genkit.runtime.recipe import Recipe, describe_input
+
+_SAME_SHAPE = 0.03
+
+
+class Estimates(Protocol):
+    def keypoints(self, image: Image.Image, name: str) -> Points: ...
+    def parse(self, image: Image.Image, points: Points) -> Parse: ...
+    def names(self, parse: bool) -> Recipe: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    image: Image.Image
+    points: Points  # in its pixels
+    parse: Parse | None = None  # at its size
+    origin: Recipe = field(default_factory=dict)  # its files, as a recipe names them
+
+    @property
+    def name(self) -> str:
+        return str(self.origin.get("name", "The photo"))
+
+    def parts(self) -> NDArray[np.uint8]:
+        if self.parse is None:
+            raise InputError(f"{self.name} was read without its parse, which try-on needs.")
+        return parses.parts_of(self.parse)
+
+
+def keypoints_beside(photo: Path) -> Path:
+    return photo.with_name(f"{photo.stem}_keypoints.json")
+
+
+def parse_beside(photo: Path) -> Path:
+    return photo.with_name(f"{photo.stem}_parse.png")
+
+
+def with_annotations(photo: Path) -> list[Path]:
+    return [photo, keypoints_beside(photo), parse_beside(photo)] if photo.name else [photo]
+
+
+def read_photo(
+    path: Path, estimates: Estimates, with_parse: bool = False, labels: Labels | None = None
+) -> Photo:
+    image, origin = read_picture(path), Recipe(describe_input(path))
+    if (file := keypoints_beside(path)).exists():
+        points, origin["keypoints"] = _stored_points(file, image.size), describe_input(file)
+    else:
+        points = estimates.keypoints(image, str(path))
+        origin |= estimates.names(parse=False)
+    parse = None
+    if with_parse and (file := parse_beside(path)).exists():
+        parse = _stored_parse(file, image.size, points, labels)
+        origin |= {"parse": describe_input(file), "labels": labels}
+    elif with_parse:
+        parse = estimates.parse(image, points)
+        origin |= estimates.names(parse=True)
+    return Photo(image, points, parse, origin)
+
+
+def _same_shape(one: Extent, other: Extent) -> bool:
+    return abs(one[0] * other[1] / (one[1] * other[0]) - 1) < _SAME_SHAPE
+
+
+def _misfit(file: Path, size: Extent, found: str) -> InputError:
+    return InputError(
+        f"{file} does not fit its photo of {size[0]}x{size[1]}: {found}. If the photo was cropped, "
+        "turned or replaced, run `genkit annotate --force` on it."
+    )
+
+
+def _stored_points(file: Path, size: Extent) -> Points:
+    pose = keypoints.read_pose(file, size)
+    assert pose.canvas
+    if not _same_shape(pose.canvas, size):
+        raise _misfit(file, size, "it is for one of {}x{}".format(*pose.canvas))
+    shares = keypoints.to_shares(pose.points, pose.canvas)
+    if (np.abs(shares[keypoints.seen(shares)] - 0.5) > 0.55).any(axis=1).mean() > 0.4:
+        raise _misfit(file, size, "the joints lie outside it")
+    return keypoints.to_pixels(shares, size)
+
+
+def _stored_parse(file: Path, size: Extent, points: Points, labels: Labels | None) -> Parse:
+    indices = parses.read_indices(file)
+    if not _same_shape(found := upright_size(file), size):
+        raise _misfit(file, size, "it is {}x{}".format(*found))
+    if not indices.any():
+        raise InputError(f"{file} is all background. Run `genkit annotate --force` on its photo.")
+    labels = labels or parses.labels_of(indices, keypoints.to_shares(points, size)) or Labels.LIP
+    return parses.resized(parses.as_lip(indices, labels), size)

@@ -1,0 +1,1 @@
+"""The one trainer of pose transfer and try-on."""

@@ -1,0 +1,46 @@
+"""The processes that `torchrun` or `accelerate launch` started together, or this one alone."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+_PATIENCE = timedelta(days=30)  # one process may wait out all of another's work
+
+
+def how_many() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    def gathered(self, value: Value) -> list[Value]:
+        """Every process's value, once all have come this far."""
+        if self.size == 1:
+            return [value]
+        import torch.distributed
+
+        values: list[Any] = [None] * self.size
+        torch.distributed.all_gather_object(values, value)
+        return values
+
+
+@contextmanager
+def team() -> Iterator[Team]:
+    if how_many() == 1:
+        yield Team()
+        return
+    import torch.distributed
+
+    torch.distributed.init_process_group("gloo", timeout=_PATIENCE)
+    try:
+        yield Team(torch.distributed.get_rank(), how_many())
+    finally:
+        torch.distributed.destroy_process_group()

@@ -1,0 +1,68 @@
+"""Telling whether a file is the one that a recipe means, and where this machine last saw it."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+_BLOCKS, _BLOCK = 2048, 2**14
+_PLACES_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The files that a model was read from."""
+
+    name: str
+    root: Path  # its folder, or its one file
+    files: tuple[str, ...] = (".",)
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "files": {f: fingerprint(self.root / f) for f in self.files}}
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.root.resolve(), *((self.root / f).stat().st_mtime_ns for f in self.files)
+
+
+def fingerprint(path: Path) -> str:
+    """Of a whole file up to 32 MiB, and of 2,048 evenly spread blocks of a larger one."""
+    status = path.stat()
+    return _fingerprint(path.resolve(), status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(256)
+def _fingerprint(path: Path, size: int, changed: int) -> str:
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // _BLOCKS, _BLOCK)):
+            file.seek(start)
+            digest.update(file.read(_BLOCK))
+    return digest.hexdigest()[:16]
+
+
+def _listing(name: str) -> Path:
+    cache = Path(os.environ.get("GENKIT_CACHE") or Path.home() / ".cache" / "genkit")
+    return cache / "places" / hashlib.sha256(os.fsencode(name)).hexdigest()[:20]
+
+
+def places(name: str) -> list[Path]:
+    """Where inputs and models of this name were, latest first. A recipe holds no folder."""
+    try:
+        return [
+            Path(os.fsdecode(place)) for place in _listing(name).read_bytes().split(b"\0") if place
+        ]
+    except (OSError, RuntimeError):
+        return []
+
+
+def remember(path: Path) -> None:
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (keeps link names)
+    if path not in (known := places(path.name)):
+        with suppress(OSError, RuntimeError):  # without it, replay only asks where the file is
+            listing = _listing(path.name)
+            listing.parent.mkdir(0o700, parents=True, exist_ok=True)
+            listing.write_bytes(b"\0".join(map(os.fsencode, [path, *known][:_PLACES_KEPT])))
