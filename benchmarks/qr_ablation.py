@@ -13,6 +13,7 @@ from benchmarks.qr_pictures import likeness, reads
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.model import Model
 from genkit.diffusion.settings import ModelChoice, Sampling
+from genkit.dualopt.prompt_sets import ANIMALS
 from genkit.mini import words
 from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
@@ -24,9 +25,7 @@ PROMPTS = [
     f"a {s} {p}"
     for s, p, _ in zip(itertools.cycle(words.SUBJECTS), itertools.cycle(words.PLACES), range(30))
 ]
-PROMPTS[24:] = [
-    f"a {a} and a {b}" for a, b in zip(words.ANIMALS[:6], words.ANIMALS[6:], strict=True)
-]
+PROMPTS[24:] = [f"a {a} and a {b}" for a, b in zip(ANIMALS[:6], ANIMALS[6:], strict=True)]
 
 
 def main():

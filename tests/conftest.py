@@ -13,6 +13,7 @@ from genkit.checkpoint.reading import open_checkpoint
 from genkit.cli.app import app
 from genkit.diffusion.model import Model
 from genkit.diffusion.settings import ModelChoice
+from genkit.mini.figures.data_set import write_figures
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import GenkitError
 from tests.random_models import SHARED
@@ -55,6 +56,10 @@ class Run:
     def record(self):
         return json.loads(self.ok.out)
 
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.ok.out.splitlines()]
+
     def refused(self, *words, code=2):
         assert (self.code, self.out) == (code, ""), self.err
         assert "Unexpected" not in self.err and "Traceback" not in self.err, self.err
@@ -62,10 +67,10 @@ class Run:
             assert word in self.err
 
 
-def genkit(*arguments):
+def genkit(*arguments, stdin=None):
     """The command, in this process."""
     result = CliRunner().invoke(
-        app, [str(argument) for argument in arguments], catch_exceptions=False
+        app, [str(argument) for argument in arguments], stdin, catch_exceptions=False
     )
     return Run(result.exit_code, result.stdout, result.stderr)
 
@@ -76,10 +81,26 @@ def genkit_process(*arguments, python=(), **environment):
     return Run(done.returncode, done.stdout, done.stderr)
 
 
+def in_two_processes(*arguments):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return genkit_process(*arguments, python=launcher + loopback, GLOO_SOCKET_IFNAME="lo")
+
+
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
+def in_an_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GENKIT_MODEL", raising=False)
+    for name in ("GENKIT_MODEL", "GENKIT_KEYPOINT_MODEL", "GENKIT_PARSER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("GENKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def figures(tmp_path_factory):
+    """A data set of drawn people whom the miniatures have not seen. Copy it before changing it."""
+    root = tmp_path_factory.mktemp("data") / "figures"
+    write_figures(root, train=4, test=8, seed=7)
+    return root
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,9 @@
 """What every command promises, checked on real processes."""
 
+import json
 import re
 import resource
+import runpy
 import signal
 import socket
 import subprocess
@@ -11,10 +13,10 @@ from pathlib import Path
 import pytest
 import qrcode
 import torch
-import typer
 from safetensors.torch import save_file
 
-from genkit.cli.app import app
+from docs.reference import commands, reference
+from genkit.batch.jobs import read_lines
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, genkit_process
 from tests.random_models import snapshot
@@ -129,20 +131,58 @@ def test_a_disk_that_fills_while_writing_loses_nothing(overwriting):
     assert done.returncode == 1 and "Make room" in done.stderr and not list(Path().glob(".*"))
 
 
-@pytest.mark.parametrize("name", [command.name for command in app.registered_commands])
-def test_the_manual_names_every_option(name):
-    manual = "\n".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    command = typer.main.get_command(app).commands[name]
-    options = [o.opts + o.secondary_opts for o in command.params if o.param_type_name == "option"]
-    assert f"genkit {name}" in manual
-    assert [
-        n
-        for n in options
-        if not any(re.search(rf"{one}(?![\w-])", manual) for one in n if one[1] == "-")
-    ] == []
+def test_the_manuals_commands_and_options_exist():
+    known = {
+        path: {n for p in one.params for n in p.opts + p.secondary_opts} for path, one in commands()
+    }
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    blocks = [
+        block for page in pages for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
+    ]
+    lines = [job.words for block in blocks for job in read_lines(block) if job.words]
+    checked = 0
+    for path, names in known.items():
+        for words in (w for w in lines if f"genkit {' '.join(w)} ".startswith(f"{path} ")):
+            assert "replay" in path or {w for w in words if re.match(r"--?[a-z]", w)} <= names, (
+                words
+            )
+            checked += 1
+    assert checked > 30
 
 
-def test_the_manuals_python_example_runs():
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/scripting.md").read_text(), re.S)
-    exec(example, {})
+def test_the_python_example_runs():
+    runpy.run_path(ROOT / "examples/python_api.py")
     assert genkit("scan", "pets-qr.png", "--expect", "https://example.com").ok
+
+
+def test_doctor_reports_the_machine_and_what_is_cached():
+    snapshot(Path("cache"), "masterful/gligen-1-4-generation-text-box").mkdir(parents=True)
+    weights = snapshot(Path("cache"), "stable-diffusion-v1-5/stable-diffusion-v1-5")
+    weights.parent.mkdir()
+    weights.symlink_to(BUILT_IN / "mini")
+    done = genkit_process(
+        "doctor",
+        "generate",
+        "dualopt",
+        "--fetch",
+        "--json",
+        HF_HUB_CACHE="cache",
+        HF_HUB_OFFLINE="1",
+    )
+    record = json.loads(done.out)
+    assert list(record["cached_models"].values()) == [True, False]
+    assert done.code == 1 and "gligen" in done.err and "v1-5" not in done.err
+    assert "cpu" in record["devices"] and record["free_gb"]["here"] > 0
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("try", "tryon"), ("pose train --pre", "--preset"), ("generate x --sampler eu", "euler")],
+)
+def test_the_shell_completes_commands_options_and_choices(typed, offered):
+    asked = {"COMP_WORDS": f"genkit {typed}", "COMP_CWORD": str(len(typed.split()))}
+    assert genkit_process(_GENKIT_COMPLETE="complete_bash", **asked).ok.out.split() == [offered]
+
+
+def test_the_command_reference_is_what_help_says():
+    assert (ROOT / "docs/commands.md").read_text() == reference(), "make reference"

@@ -256,6 +256,8 @@ def test_an_inpainting_model_keeps_its_channels_and_its_config(channels, order):
         first[0, :, 0, 0].tolist() == [2] * 4 + [4] * (channels - 4)
         and first.dtype == torch.float16
     )
+    unmoved = merged(*pair, "--unet", 0, "--clip", 0.5, "--take-finite")[FIRST]
+    assert unmoved.equal(load_file(pair[0])[FIRST])
     folders = [genkit("convert", file).path for file in pair]
     result = genkit("merge", *folders).path
     assert read_json(result / "unet/config.json")["in_channels"] == channels

@@ -26,7 +26,8 @@ from tests.test_qr_symbol import plain
 
 
 def test_it_is_small_and_knows_the_benchmark(mini):
-    assert sum(path.stat().st_size for path in BUILT_IN.parent.rglob("*.safetensors")) < 29e6
+    files = [*BUILT_IN.rglob("*.safetensors"), *BUILT_IN.parent.glob("*.safetensors")]
+    assert sum(path.stat().st_size for path in files) < 29e6
     said = {
         word
         for each in prompt_sets.PromptSet
@@ -70,7 +71,8 @@ def test_the_vae_carries_qr_modules(mini):
         .convert("RGB")
         .crop((0, 0, 64, 64))
     )
-    back = to_image(mini.decode(mini.encode(from_image(code))))
+    latents = mini.vae.encode(2 * from_image(code) - 1).latent_dist.mode()
+    back = to_image(mini.decode(latents * mini.vae.config.scaling_factor))
     assert np.array_equal(np.array(back.convert("L")) > 127, np.array(code.convert("L")) > 127)
 
 
@@ -124,8 +126,17 @@ def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monk
     monkeypatch.setattr(
         recipe, "Schedule", lambda steps, *rest, **more: loop.Schedule(1, *rest, **more)
     )
+    monkeypatch.setattr(recipe.people.runs, "MINIATURES", tmp_path / "people")
+    monkeypatch.setattr(recipe.people, "PEOPLE", (1, 1))
+    monkeypatch.setattr(recipe.people, "STEPS", 4)
+    for presets in (recipe.people.pg2.PRESETS, recipe.people.dior.PRESETS):
+        offline = presets["small"].model_copy(update={"features": "none", "batch": 1})
+        monkeypatch.setitem(presets, "small", offline)
     for save in recipe.PARTS.values():
         save(tmp_path)
     options = "--controlnet", "./mini-controlnet", "-m", "./mini-night", "--steps", 1
     assert genkit("qrart", "--url", "a", "--prompt", "a cat", *options).path.exists()
     assert Judge(tmp_path / "judge.safetensors").see(Image.new("RGB", (64, 64))) == []
+    photo = "figures/train/id00000000_0.png"
+    for method in ("pose", "tryon"):
+        assert genkit(method, "run", photo, "--pose", photo, "-m", f"people/{method}").ok

@@ -1,0 +1,48 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from diffusers.models.attention_processor import AttnProcessor2_0
+
+from genkit.diffusion import speed
+from tests.conftest import genkit
+
+
+def test_sharing_the_first_blocks_runs_them_once_and_changes_nothing(mini):
+    torch.manual_seed(0)
+    config = {"block_out_channels": (32, 32), "layers_per_block": 1, "cross_attention_dim": 8}
+    blocks = {
+        "down_block_types": ["CrossAttnDownBlock2D"] * 2,
+        "up_block_types": ["CrossAttnUpBlock2D"] * 2,
+    }
+    unet, seen = type(mini.unet)(**config, **blocks), []
+    inputs = torch.randn(1, 4, 8, 8).expand(2, -1, -1, -1), 500, torch.randn(2, 5, 8)
+    first = unet.down_blocks[0].attentions[0].transformer_blocks[0]
+    first.attn1.to_q.register_forward_hook(lambda *call: seen.append(len(call[2])))
+    with speed.rows_shared(unet, 2):
+        shared = unet(*inputs).sample
+    torch.testing.assert_close(shared, unet(*inputs).sample, atol=1e-4, rtol=0)
+    assert seen == [1, 2] and not shared[0].allclose(shared[1])
+
+
+def test_tiled_attention_is_attention(mini):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 2, 1500, 8)
+    torch.testing.assert_close(
+        speed.tiled_attention(q, k, v, 8**-0.5), F.scaled_dot_product_attention(q, k, v)
+    )
+    layer = next(module for name, module in mini.unet.named_modules() if name.endswith("attn1"))
+    x = torch.randn(2, 1030, layer.query_dim)
+    with torch.no_grad():
+        found = speed._TiledSelfAttention()(
+            layer, x, encoder_hidden_states=None, attention_mask=None
+        )
+        torch.testing.assert_close(found, AttnProcessor2_0()(layer, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize("command", ["generate", "dualopt"])
+def test_compiling_gives_the_same_picture_but_for_rounding(command):
+    from tests.people import levels
+
+    line = command, "a cat", "-m", "mini", "-s", 1, "--dtype", "fp32"
+    assert abs(levels(genkit(*line, "--compile").path) - levels(genkit(*line).path)).mean() < 1
