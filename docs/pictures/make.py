@@ -2,17 +2,50 @@
 
 import contextlib
 import io
+import math
 import shlex
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import skimage.data
 from PIL import Image, ImageOps
 
 from genkit.cli.app import app
+from genkit.mini.figures.drawing import draw
+from genkit.mini.figures.looks import Garment, Look
+from genkit.mini.figures.stances import CANVAS, Stance
+from genkit.person.data.writing import SplitWriter
+from genkit.person.keypoints import Pose, write_pose
 from genkit.runtime.sheet import labelled_grid
 
 HERE = Path(__file__).parent.resolve()
+PEOPLE = HERE.parents[1] / "examples" / "people"
+NAVY, WHITE, BROWN = (35, 60, 120), (245, 245, 240), (70, 45, 30)
+WEARER = Look(
+    skin=(228, 180, 145),
+    hair=Garment(BROWN, BROWN, "short", 0),
+    top=Garment((205, 60, 55), WHITE, "plain", 0.55),
+    bottom=Garment(NAVY, NAVY, "trousers", 1.85),
+    jacket=None,
+    shoes=(45, 40, 40),
+    wall=(222, 230, 236),
+    tucked=False,
+)
+DONOR = replace(
+    WEARER,
+    skin=(130, 88, 62),
+    hair=Garment((30, 24, 22), BROWN, "curls", 0),
+    top=Garment((35, 140, 95), WHITE, "stripes", 1.85),
+    bottom=Garment((230, 175, 50), WHITE, "skirt", 1),
+    wall=(238, 226, 214),
+)
+LAYERED = replace(WEARER, jacket=Garment((120, 80, 160), WHITE, "open", 1.85), wall=(224, 234, 218))
+EXAMPLES = {
+    "wearer": (WEARER, Stance()),
+    "donor": (DONOR, Stance(arms=((110, 50), (35, -60)), legs=((6, -4), (20, -18)), lean=4)),
+    "layered": (LAYERED, Stance(arms=((45, -20), (70, 70)), legs=((22, -20), (5, 0)), lean=-5)),
+}
 URL = "--url https://example.com"
 
 
@@ -80,9 +113,43 @@ def pictures():
         [genkit(f"generate '{p}' -m {m} -s {s}") for s, p in enumerate(prompts)] for m in models
     ]
     yield "mini", labelled_grid(rows, prompts, models)
+    yield from people()
+
+
+def people():
+    wearer, donor, layered = (shlex.quote(str(PEOPLE / f"{name}.png")) for name in EXAMPLES)
+    photos = [Image.open(PEOPLE / f"{name}.png") for name in EXAMPLES]
+    poses = [genkit(f"pose run {wearer} --pose {pose} -m mini") for pose in (donor, layered)]
+    row = [photos[0], photos[1], poses[0].resize(CANVAS), photos[2], poses[1].resize(CANVAS)]
+    yield "pose", labelled_grid([row], ["photo", "--pose", "result", "--pose", "result"], [""])
+    changes = {
+        "top, tucked in": f"--top {donor} --order top,bottom",
+        "top, left out": f"--top {donor} --order bottom,top",
+        "jacket, bottom, hair": f"--jacket {layered} --bottom {donor} --hair {donor}",
+        "top, new pose": f"--top {donor} --pose {layered}",
+    }
+    dressed = [genkit(f"tryon run {wearer} {change} -m mini") for change in changes.values()]
+    yield "tryon", labelled_grid([photos + dressed], ["wearer", "donor", "donor", *changes], [""])
+
+
+def draw_examples():
+    """The people in examples/, whom the miniatures have not seen."""
+    writer = SplitWriter(PEOPLE, "", ".")
+    for name, (look, stance) in EXAMPLES.items():
+        writer.add(f"{name}.png", draw(look, stance))
+    (PEOPLE / "dance").mkdir(exist_ok=True)
+    for frame in range(8):
+        beat = math.sin(frame * math.tau / 8)
+        arms, legs = (
+            ((60 + 45 * beat, 40), (60 - 45 * beat, 40)),
+            ((14 + 10 * beat, -12), (14 - 10 * beat, -12)),
+        )
+        pose = Pose(Stance(lean=6 * beat, scale=0.95, arms=arms, legs=legs).points(), CANVAS)
+        write_pose(pose, PEOPLE / "dance" / f"{frame + 1}.json")
 
 
 if __name__ == "__main__":
+    draw_examples()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, picture in pictures():
             picture.save(HERE / f"{name}.png", optimize=True)
