@@ -10,6 +10,7 @@ from PIL import Image
 from genkit.mini.figures.drawing import draw
 from genkit.mini.figures.looks import Garment, Look
 from genkit.mini.figures.stances import Stance
+from genkit.person.data import tables
 from genkit.person.data.writing import SplitWriter
 
 RED, GREEN, BLUE, YELLOW = (200, 30, 30), (30, 160, 60), (30, 50, 190), (235, 210, 40)
@@ -34,6 +35,14 @@ def saved(name, stance=STANDING, **changes):
     photo = draw(look(**changes), stance)
     SplitWriter(Path(), "", ".").add(f"{name}.png", photo)
     return photo
+
+
+def write_annotations(path, annotations):
+    rows = [
+        (name, *(str(np.nan_to_num(points[:, axis], nan=-1).tolist()) for axis in (1, 0)))
+        for name, points in annotations.items()
+    ]
+    tables.write_rows(Path(path), tables.ANNOTATION_COLUMNS, rows, ":")
 
 
 def levels(picture):

@@ -217,3 +217,36 @@ def test_two_processes_do_each_job_once_although_one_fails():
     records = [path.read_text().count('"done"') for path in Path(".genkit-batch").rglob("*.jsonl")]
     assert sorted(records) == [4, 5]
     assert "9 done before" in genkit("batch", "jobs.txt").err
+
+
+def test_a_job_is_not_done_once_another_has_replaced_its_output():
+    assert batch("layout 'a cat' -o a.png").ok and batch("layout 'a dog' -o a.png --force").ok
+    assert "a.png exists" in batch("layout 'a cat' -o a.png").err
+
+
+def test_a_job_does_not_run_on_the_stale_output_of_one_that_failed():
+    assert batch("layout 'a cat' -o up.png").ok
+    done = batch("layout 'a dog' --size 5 -o up.png", "inspect up.png", options=["--force"])
+    done.refused("Line 2: It needs up.png, and line 1 failed", code=1)
+
+
+def test_force_never_replaces_another_jobs_input():
+    Image.new("RGB", (8, 8)).save("in.png")
+    done = batch("inspect in.png", "layout 'a cat' -o in.png", options=["--force"])
+    assert "Line 1 reads in.png" in done.err and Image.open("in.png").size == (8, 8)
+
+
+def test_a_dry_run_finds_what_cannot_run():
+    lines = (
+        "scan no.png",
+        "inspect no.png",
+        f"generate cat {QUICK} --size 33",
+        "layout cat --device cuda:99",
+    )
+    batch(*lines, "layout cat -o ''", options=["--dry-run"]).refused("5 failed", code=1)
+
+
+def test_a_columns_name_may_hold_spaces_and_apostrophes():
+    Path("list.csv").write_text("Who's  there,name\na cat,Acme Inc.")
+    done = genkit("batch", "list.csv", "--template", "layout {who's there} -o {name}.png")
+    assert done.path == Path("Acme Inc..png")

@@ -16,7 +16,7 @@ from genkit.person.keypoints import Pose
 from genkit.person.parses import Labels, Part
 from genkit.runtime.errors import InputError
 from tests.conftest import genkit, needs_shared
-from tests.people import JUMPING, STANDING, saved
+from tests.people import JUMPING, STANDING, saved, write_annotations
 from tests.random_models import SHARED
 
 joints = st.lists(
@@ -39,7 +39,7 @@ def test_keypoints_survive_json_and_csv(tmp_path_factory, some):
     path, points = tmp_path_factory.getbasetemp() / "joints", as_points(some)
     keypoints.write_pose(Pose(points, (901, 902)), path)
     np.testing.assert_array_equal(keypoints.read_pose(path).points, points)
-    tables.write_annotations(path, {"a: b.jpg": points})
+    write_annotations(path, {"a: b.jpg": points})
     np.testing.assert_array_equal(tables.read_annotations(path)["a: b.jpg"], points)
 
 
@@ -144,13 +144,23 @@ def test_a_person_anywhere_in_a_photo_is_staged_as_in_training(scale, x, y):
 def summary(root, **choice):
     data = open_data(DataChoice(Path(root), **choice))
     return [
-        (split.shares.round(3).tolist(), split.pairs.tolist()) for split in (data.train, data.test)
+        (split.shares.round(2).tolist(), split.pairs.tolist()) for split in (data.train, data.test)
     ]
 
 
 @pytest.fixture
 def data(figures):
-    return Path(shutil.copytree(figures, "data"))
+    """The figures in Market-1501's form: keypoints in a table, and bare names."""
+    root = Path(shutil.copytree(figures, "data", ignore=shutil.ignore_patterns("*.json")))
+    for split in ("train", "test"):
+        files = sorted(figures.glob(f"{split}/*.json"))
+        named = {
+            f.name.replace("_keypoints.json", ".png"): keypoints.read_pose(f).points for f in files
+        }
+        write_annotations(root / f"figures-annotation-{split}.csv", named)
+        pairs = root / f"figures-pairs-{split}.csv"
+        pairs.write_text(pairs.read_text().replace(f"{split}/", ""))
+    return root
 
 
 def test_market_1501_as_it_is_downloaded(data, figures):
@@ -171,7 +181,7 @@ def test_deepfashion_as_it_is_downloaded(size, left):
     folder.mkdir(parents=True)
     Image.new("RGB", size).save(folder / "01_1_front.jpg")
     listed = {"fashionMENJackets_Vestsid0000008001_1front.jpg": STANDING.points()}
-    tables.write_annotations(Path("data/fasion-resize-annotation-train.csv"), listed)
+    write_annotations(Path("data/fasion-resize-annotation-train.csv"), listed)
     (shares,) = open_data(DataChoice(Path("data"))).train.shares
     expected = keypoints.to_shares(np.add(STANDING.points(), (left, 0)), (176 + 2 * left, 256))
     np.testing.assert_allclose(shares, expected, atol=1e-3)
@@ -192,9 +202,7 @@ def test_viton_hd_as_it_is_downloaded():
 
 def change_keypoints(data, change):
     for table in data.glob("*annotation*"):
-        tables.write_annotations(
-            table, {n: change(p) for n, p in tables.read_annotations(table).items()}
-        )
+        write_annotations(table, {n: change(p) for n, p in tables.read_annotations(table).items()})
 
 
 def leak(data):

@@ -185,3 +185,16 @@ def test_a_changed_config_is_named(old, new, said):
 def test_each_miniature_is_under_ten_megabytes():
     sizes = [path.stat().st_size for path in runs.MINIATURES.glob("*/model.safetensors")]
     assert len(sizes) == 2 and max(sizes) < 10e6
+
+
+def test_a_long_walk_is_followed_and_an_empty_frame_repeats_its_neighbour():
+    saved("a")
+    Path("walk").mkdir()
+    Path("walk/0.json").write_text('{"people": []}')
+    for n in (1, 2):
+        keypoints.write_pose(Pose(np.add(STANDING.points(), (700 * n, 0))), Path(f"walk/{n}.json"))
+    frames = run("a.png", "--pose", "walk", "--frames").paths
+    places = [
+        np.argwhere(np.abs(levels(frame) - RED).max(-1) < 45)[:, 1].mean() for frame in frames
+    ]
+    assert 25 < places[0] == places[1] < places[2] < 63

@@ -51,7 +51,7 @@ def test_every_command_replays_to_the_same_pixels(inputs, line):
     again = genkit("replay", picture, "--json")
     last = Path(again.records[-1]["output"])
     assert last != picture and pixels(last) == pixels(picture)
-    assert "differ" not in again.err
+    assert "differ" not in again.err and again.records[-1]["identical"]
 
 
 def test_a_repair_and_a_map_replay(inputs):
@@ -109,6 +109,7 @@ def test_a_recipe_cannot_add_an_option():
     names = {word.partition("=")[0] for word in words[1 : words.index("--")]}
     assert names == {
         "--model",
+        "--output",
         "--dtype",
         "--prediction",
         "--negative",

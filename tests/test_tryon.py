@@ -13,6 +13,7 @@ from genkit.person.dior import flow, losses, warping
 from genkit.person.dior.outfits import Drawing
 from genkit.person.dior.segments import SafeAttention, SegmentEncoder
 from genkit.person.dior.settings import PRESETS, Safe
+from genkit.person.keypoints import Pose, write_pose
 from genkit.person.parses import Part
 from tests.conftest import genkit
 from tests.people import (
@@ -206,3 +207,43 @@ def test_the_miniature_meets_its_targets_on_unseen_figures(figures):
     assert model["garment_l1"] < pasted["garment_l1"] / 2
     assert model["mask_iou"] > 0.8 > pasted["mask_iou"]
     assert model["right_tuck"] > 0.9 > pasted["right_tuck"]
+
+
+def test_a_cut_out_stays_one():
+    wearer = saved("a", top=garment(RED, reach=0))
+    saved("b", top=garment(GREEN, reach=1.85))
+    cut_out = np.dstack([levels(wearer.image), 255 * (wearer.parse > 0)]).astype(np.uint8)
+    Image.fromarray(cut_out).save("a.png")
+    made = np.asarray(Image.open(run("--top", "b.png").path))
+    np.testing.assert_array_equal(made[150:], cut_out[150:])
+    assert made[int(CHEST.imag), int(CHEST.real), 3] == 255 and made[90, 20, 3] == 0
+
+
+def test_a_tucked_top_leaves_no_hem_beside_the_hips():
+    saved("a")
+    hips = levels(run("--order", "top,bottom").path)[130:145]
+    assert not (np.abs(hips - RED).max(-1) < 45).any()
+
+
+def test_annotations_that_cannot_be_right_are_refused():
+    wearer, file = saved("a"), Path("a_keypoints.json")
+    saved("b", top=GREEN)
+    write_pose(Pose(0.4 * wearer.points), file)
+    run("--top", "b.png").refused("do not lie on its person")
+    write_pose(Pose(np.subtract((175, 255), wearer.points)), file)
+    Image.fromarray(wearer.parse[::-1, ::-1]).save("a_parse.png")
+    run("--top", "b.png").refused("upside down")
+
+
+def test_a_bottom_that_the_photo_cuts_off_is_refused():
+    saved("a")
+    donor = saved("b")
+    donor.image.crop((0, 0, 176, 160)).save("b.png")
+    Image.fromarray(donor.parse[:160]).save("b_parse.png")
+    write_pose(
+        Pose(np.where(donor.points[:, 1:] < 160, donor.points, np.nan)), Path("b_keypoints.json")
+    )
+    run("--bottom", "b.png").refused("cut off")
+    assert is_near(
+        colour_at(run("--pose", "b_keypoints.json").path, STANDING.leg(1)[1] + 25j), BLUE
+    )

@@ -6,6 +6,7 @@ Each process appends JSON lines to its own file: `writing` just before an output
 
 import hashlib
 import json
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -75,7 +76,7 @@ class Record:
         self._append(writing=key, path=str(final), stamp=_stamp(made))
 
     def done(self, key: str, seed: int | None, outputs: list[Path]) -> None:
-        self._append(done=key, seed=seed, outputs=list(map(str, outputs)))
+        self._append(done=key, seed=seed, outputs=list(map(str, outputs)), at=time.time_ns())
 
     def ended(self) -> None:
         self._append(ended=True)
@@ -84,7 +85,8 @@ class Record:
         """What is done and still there. The pictures of a job that was cut short are taken back."""
         done: Done = set()
         unfinished: dict[Path, tuple[str, list[int]]] = {}
-        kept = set()
+        kept, owners = set(), dict[Path, tuple[int, str]]()
+        saved: dict[tuple[str, int | None], list[Path]] = {}
         for file in sorted(self._folder.glob("process-*.jsonl")):
             unsaved: Done = set()  # jobs that only print are done again once the batch has ended
             for entry in _entries(file):
@@ -93,11 +95,20 @@ class Record:
                 elif "done" in entry:
                     outputs = list(map(Path, entry["outputs"]))
                     kept |= {(path, entry["done"]) for path in outputs}
-                    if not outputs or any(path.exists() for path in outputs):
-                        (done if outputs else unsaved).add((entry["done"], entry["seed"]))
+                    for path in outputs:
+                        owners[path] = max(owners.get(path, (0, "")), (entry["at"], entry["done"]))
+                    if outputs:
+                        saved[entry["done"], entry["seed"]] = outputs
+                    else:
+                        unsaved.add((entry["done"], entry["seed"]))
                 elif "ended" in entry:
                     unsaved.clear()
             done |= unsaved
+        done |= {
+            job
+            for job, outputs in saved.items()
+            if any(path.exists() and owners[path][1] == job[0] for path in outputs)
+        }
         for path, (key, stamp) in unfinished.items():
             if (path, key) in kept or not path.exists():
                 continue

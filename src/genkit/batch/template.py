@@ -6,14 +6,28 @@ import re
 from collections.abc import Iterator, Mapping
 
 from genkit.batch.calls import Call
-from genkit.batch.jobs import Job, require_few_enough
+from genkit.batch.jobs import Job, require_few_enough, split_words
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 ROW = "row"
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _DELIMITERS = ",;\t"  # Excel writes ; wherever the decimal mark is a comma
-_NOT_IN_A_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^[.~]+|\.+$')
+_NOT_IN_A_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^[.~]+')
+
+
+def template_words(template: str) -> tuple[str, ...]:
+    """A column's name may hold spaces and quotes, and is still one word."""
+    columns: list[str] = []
+
+    def numbered(field: re.Match[str]) -> str:
+        columns.append(field[0])
+        return f"{{{len(columns) - 1}}}"
+
+    words = split_words(_FIELD.sub(lambda f: f[0] if f[1] is None else numbered(f), template))
+    return tuple(
+        _FIELD.sub(lambda f: f[0] if f[1] is None else columns[int(f[1])], w) for w in words
+    )
 
 
 def read_rows(text: str, template: Call) -> list[Job]:
@@ -41,7 +55,7 @@ def read_rows(text: str, template: Call) -> list[Job]:
 
 
 def _key(column: str) -> str:
-    return column.strip().casefold()
+    return " ".join(column.split()).casefold()
 
 
 def _reader(text: str, delimiter: str, strict: bool = False) -> Iterator[list[str]]:
@@ -91,8 +105,10 @@ def _filled(text: str, row: Mapping[str, str], in_output: bool) -> str:
         if field[1] is None:
             return field[0][0]
         value = row[_key(field[1])]
-        if "\0" in value or (in_output and not value):
-            raise InputError(f"Its {field[1]} cell is empty or holds a NUL, and cannot be used.")
+        if "\0" in value:
+            raise InputError(f"Its '{_key(field[1])}' cell holds a NUL.")
+        if in_output and not value:
+            raise InputError(f"Its '{_key(field[1])}' cell is empty, and -o needs it.")
         return _NOT_IN_A_NAME.sub("_", value) if in_output else value
 
     return _FIELD.sub(cell, text)

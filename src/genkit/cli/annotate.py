@@ -42,7 +42,14 @@ def annotate(
     force: Annotated[
         bool, option(OUTPUT, "Estimate again, and replace annotations.", "--force")
     ] = False,
-    parser: people.Parser = DEFAULT_PARSER,
+    parser: Annotated[
+        str,
+        option(
+            people.ESTIMATING,
+            "A clothes parser, or none for keypoints alone.",
+            envvar="GENKIT_PARSER",
+        ),
+    ] = DEFAULT_PARSER,
     estimators: people.Estimating,
     report: options.Reporting,
 ) -> Work:
@@ -59,7 +66,7 @@ def annotate(
         )
         return
     found, codes = _photos(paths), [0]
-    drawings = Destination(output, force) if output else None
+    drawings = None if output is None else Destination(output, force)
     if drawings and len(found) > 1 and not drawings.names_a_folder:
         raise InputError(f"Several drawings need a folder. Write -o {output}/.")
     yield []
@@ -73,7 +80,7 @@ def annotate(
                 except Unavailable as error:
                     if not written:
                         raise
-                    console.error(f"Writing keypoints and no parses. {error}")
+                    console.error(f"{error} Writing only keypoints, as `--parser none` does.")
                     with_parses = False
                     codes.append(error.exit_code)
                 _draw(path, written, estimators, drawings, force, report)

@@ -1,6 +1,7 @@
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +20,7 @@ from genkit.cli.command import Invocation, explain
 from genkit.cli.console import Report
 from genkit.cli.invoking import Commands
 from genkit.cli.options import OUTPUT, argument, option
-from genkit.runtime import keeping, output, processes, progress, text_files
+from genkit.runtime import device, keeping, output, processes, progress, text_files
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Target
 
@@ -45,7 +46,7 @@ def batch(
     ] = None,
     dry_run: Annotated[bool, option(None, "Check every job, and run none.", "--dry-run")] = False,
     force: Annotated[
-        bool, option(OUTPUT, "Do finished jobs too, and replace outputs.", "--force")
+        bool, option(OUTPUT, "Do finished jobs too, each with --force.", "--force")
     ] = False,
     record: Annotated[
         Path | None,
@@ -59,7 +60,7 @@ def batch(
     with processes.team() as team:
         text = team.gathered("" if team.rank else _text(jobs))[0]
         if template is not None:
-            every = templates.read_rows(text, commands.call(job_files.split_words(template)))
+            every = templates.read_rows(text, commands.call(templates.template_words(template)))
         elif jobs.lower().endswith((".csv", ".tsv")):
             raise InputError(
                 "A spreadsheet needs --template, such as 'qrart --url {link} --image logo.png'."
@@ -92,7 +93,7 @@ def _text(jobs: str) -> str:
         raise InputError(f'{jobs} is a workbook. Save it as "CSV UTF-8" and give that.')
     if jobs != "-":
         return text_files.read_text(Path(jobs), job_files.MOST_MEGABYTES)
-    if sys.stdin.isatty():
+    if not sys.stdin or sys.stdin.isatty():
         raise InputError("Name a file of jobs, or pipe them in.")
     return text_files.read_stream(sys.stdin.buffer, "stdin", job_files.MOST_MEGABYTES)
 
@@ -118,9 +119,11 @@ class _Runner:
     force: bool
     failed: list[int] = field(default_factory=list)
     skipped: int = 0
+    unmade: dict[Path, str] = field(default_factory=dict)  # the outputs of failed jobs
 
     def __post_init__(self) -> None:
         self._seeds = records.seeds_by_job(self.done)
+        self._promised: set[Path] = set()  # by sound jobs, while the others are checked
 
     def check(self, jobs: list[Job]) -> list[list[tuple[str, Job]]]:
         rounds, claimed = Rounds[tuple[str, Job]](), dict[Path, str]()
@@ -133,24 +136,32 @@ class _Runner:
                 with self._attempt(job), pictures.resuming(self._seeds.get(key, ())):
                     invocation = self._parsed(job)
                     values, reads = invocation.values, list(_paths(invocation.values))
+                    if values.get("device"):
+                        device.choose(values["device"])
                     if rounds.awaits(reads):  # its inputs are not there to be checked yet
                         writes = [values["output"]] if values.get("output") else []
                     else:
                         writes = _claim(invocation.check(), claimed, job)
+                    files = filter(os.path.isfile, reads)
+                    claimed |= {Path(file).resolve(): f"{job.label} reads" for file in files}
                     model = repr([values.get(name) for name in _MODEL_OPTIONS])
                     alone = invocation.name in ("annotate", "benchmark")
+                    self._promised |= {Path(path).resolve() for path in writes}
                     rounds.add((key, job), model, reads, writes, alone)
+        self._promised.clear()
         return rounds.in_order()
 
     def run(self, rounds: list[list[tuple[str, Job]]], team: processes.Team) -> None:
         own = [jobs[team.rank :: team.size] for jobs in rounds]
+        self.unmade = team.gathered(self.unmade)[0]
         with progress.task("Jobs", sum(map(len, own))) as advance:
             for jobs in own:
                 for key, job in jobs:
                     with self._attempt(job):
                         self._run(key, job)
                     advance(1)
-                team.gathered(None)
+                for unmade in team.gathered(self.unmade):
+                    self.unmade = self.unmade | unmade
                 keeping.forget(HEADERS)  # the round may have replaced a model
         self.record.ended()
 
@@ -180,6 +191,9 @@ class _Runner:
             invocation.name.endswith("train") and processes.how_many() > 1
         ):
             raise InputError(f"{invocation.name} cannot be a job of this batch. Run it by itself.")
+        for path in map(Path, _paths(invocation.values)):
+            if maker := self.unmade.get(path.absolute()):
+                raise InputError(f"It needs {path}, and {maker.lower()} failed to make that.")
         return invocation.with_flags(as_json=self.report.as_json, force=self.force)
 
     @contextmanager
@@ -188,14 +202,22 @@ class _Runner:
             try:
                 yield
             except typer.Exit as stop:
-                self.failed += [job.number] if stop.exit_code else []
+                if stop.exit_code:
+                    self._fail(job)
             except Exception as failure:
                 if isinstance(failure, BrokenPipeError) or (
                     self.report.debug and not isinstance(failure, GenkitError)
                 ):
                     raise
                 console.error(explain(failure))
-                self.failed.append(job.number)
+                self._fail(job)
+
+    def _fail(self, job: Job) -> None:
+        self.failed.append(job.number)
+        with suppress(InputError):
+            place = dict(self.commands.call(job.words).options).get("--output")
+            if place and not place.endswith("/") and Path(place).resolve() not in self._promised:
+                self.unmade[Path(place).absolute()] = job.label
 
 
 def _paths(values: dict[str, Any]) -> Iterator[str]:
@@ -210,8 +232,6 @@ def _claim(targets: list[Target], claimed: dict[Path, str], job: Job) -> list[Pa
     named = [target.path for target in targets if not target.renumber]
     for path in named:
         if path.resolve() in claimed:
-            raise InputError(
-                f"{claimed[path.resolve()]} also writes {path}. Give each job its own name."
-            )
-    claimed |= {path.resolve(): job.label for path in named}
+            raise InputError(f"{claimed[path.resolve()]} {path} too. Give each job its own name.")
+    claimed |= {path.resolve(): f"{job.label} writes" for path in named}
     return [target.path for target in targets]

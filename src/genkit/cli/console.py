@@ -22,6 +22,7 @@ from genkit.runtime import progress
 
 _SECONDS_BETWEEN_LINES = 10
 _stderr = Console(stderr=True, soft_wrap=True)
+_added: ContextVar[dict[str, Any] | None] = ContextVar("added", default=None)
 _job: ContextVar[tuple[str, int] | None] = ContextVar("job", default=None)
 
 
@@ -49,6 +50,16 @@ def about_job(label: str, number: int) -> Iterator[None]:
         _job.reset(token)
 
 
+@contextmanager
+def adding(fields: dict[str, Any]) -> Iterator[None]:
+    """Each JSON result also gets `fields`, as they are when it is printed."""
+    token = _added.set(fields)
+    try:
+        yield
+    finally:
+        _added.reset(token)
+
+
 class _Notices(logging.Handler):
     """Each notice once, however many pictures it is true of."""
 
@@ -70,6 +81,7 @@ class Report:
 
     def result(self, lines: list[str], record: dict[str, Any]) -> None:
         record = record | {"line": job[1]} if (job := _job.get()) else record
+        record = record | (_added.get() or {})
         text = json.dumps(record) if self.as_json else "\n".join(lines)
         sys.stdout.write(text + "\n")
         sys.stdout.flush()

@@ -5,6 +5,7 @@ from genkit.cli import options, pictures
 from genkit.cli.command import Group, Work
 from genkit.cli.layout import Given, Planning
 from genkit.cli.options import option
+from genkit.diffusion.opening import require_size
 from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.settings import Mixing, Mode
 from genkit.runtime.output import Destination, Target
@@ -52,6 +53,7 @@ def dualopt(
     width, height = sampling.size or (1, 1)
     plan = given.planned(prompt, planner, width / height, choice.device)
     checkpoint = open_grounded(choice, grounding)
+    require_size(checkpoint, sampling.size)
     yield targets.values()
     boxes = plan()
 

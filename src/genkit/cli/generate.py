@@ -1,6 +1,6 @@
 from genkit.cli import options, pictures
 from genkit.cli.command import Work
-from genkit.diffusion.opening import open_model
+from genkit.diffusion.opening import open_model, require_size
 
 
 def generate(
@@ -14,6 +14,7 @@ def generate(
     """Draw a picture from text: the baseline, and the way to try a merged model."""
     targets = pictures.claim(destination, options.checked_prompt(prompt), seeds)
     checkpoint = open_model(choice)
+    require_size(checkpoint, sampling.size)
     yield targets.values()
 
     from genkit.diffusion.generate import generate

@@ -47,7 +47,7 @@ RunName = Annotated[
     ),
 ]
 LabelsOption = Annotated[
-    Labels | None, option(DATA, "The parses' numbering. Default: told from them.")
+    Labels | None, option(DATA, "The numbering of parses that do not tell their own.")
 ]
 Batch = Annotated[
     int | None, option(TRAINING, "Examples a step, over all devices. Default: the preset's.")
@@ -92,16 +92,6 @@ def _estimators(
     return Estimators(keypoint_model, detector=detector, device=device)
 
 
-Parser = Annotated[
-    str,
-    option(
-        ESTIMATING,
-        "A clothes parser with LIP's or ATR's labels. annotate takes none.",
-        envvar="GENKIT_PARSER",
-    ),
-]
-
-
 def _job(
     output: Annotated[
         str | None,
@@ -129,7 +119,7 @@ def _job(
     dtype: options.Dtype = None,
 ) -> Callable[[Method, str, DataChoice], Job]:
     def job(method: Method, preset: str, data: DataChoice) -> Job:
-        if not output and processes.how_many() > 1:
+        if Destination(output).output is None and processes.how_many() > 1:
             raise InputError("Several processes must agree on the run's folder. Name it with -o.")
         stem = slug(f"{method} {data.folder.resolve().name} {preset}")
         unused = next(p for n in count(1) if not (p := Path(f"{stem}-{n}")).exists())
@@ -195,7 +185,7 @@ def _examining(
 ) -> Examining:
     require_range("--limit", limit, 2, 10**9)
     require_range("--sample", sample, 0, 10**9)
-    sheet = Destination(output, force).file("evaluation.png") if output else None
+    sheet = Destination(output, force).file("evaluation.png") if output is not None else None
     return Examining(sheet, limit, sample, inception, device, dtype)
 
 

@@ -70,6 +70,10 @@ def run(
         pose.is_dir() and not frames,
     )
     as_gif = (destination.output or "").lower().endswith(".gif")
+    if animated and Path(destination.output or "").suffix.lower() in (".mp4", ".webm", ".webp"):
+        raise InputError(
+            "An animation is saved as .png or .gif. For a video's frames, add --frames."
+        )
     if as_gif and not animated:
         raise InputError("Only an animation is saved as a GIF. Give -o a name that ends in .png.")
     numbers = [f"{n + 1:04}" for n in range(len(files))] if pose.is_dir() and frames else [""]

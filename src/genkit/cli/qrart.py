@@ -5,7 +5,7 @@ from typing import Annotated
 from genkit.cli import options, pictures
 from genkit.cli.command import Group, Work
 from genkit.cli.options import option
-from genkit.diffusion.opening import open_model
+from genkit.diffusion.opening import open_model, require_size
 from genkit.diffusion.settings import Sampling
 from genkit.qr.from_picture import from_picture
 from genkit.qr.opening import open_controlnet
@@ -118,6 +118,7 @@ def qrart(
     targets = pictures.claim(destination, f"{words} qr", seeds)
     checkpoint = open_model(choice)
     companion = open_controlnet(checkpoint, controlnet)
+    require_size(checkpoint, sampling.size)
     yield targets.values()
 
     from genkit.diffusion.model import Model

@@ -9,7 +9,7 @@ import typer
 from PIL import ImageSequence
 
 from genkit.batch.calls import Call
-from genkit.cli import options
+from genkit.cli import console, options
 from genkit.cli.command import Work
 from genkit.cli.console import printable
 from genkit.cli.invoking import Commands
@@ -39,6 +39,8 @@ def replay(
     report: options.Reporting,
 ) -> Work:
     """Make a picture again from its own recipe."""
+    if str(picture).startswith("-") and not picture.exists():
+        raise InputError(f"Name the picture first, and {picture} after it.")
     commands, described, words = Commands(context), describe_picture(picture), changes or []
     recipe, size = described["recipe"], described["size"]
     name = command_name(picture, recipe)
@@ -46,10 +48,6 @@ def replay(
         words = [re.sub(r"^--prompt=", "", word) for word in words if word != "--prompt"]
     asked = commands.call([*name, *words])
     call = command_for(picture, recipe, asked, size)
-    if dry_run:
-        yield []
-        report.result([printable(shlex.join(["genkit", *call.words]))], {"command": call.words})
-        return
     place = destination.output
     if destination.names_a_folder and "frame" not in recipe:
         place = str(_unused(Path(place or "."), picture))
@@ -60,11 +58,19 @@ def replay(
         as_json=report.as_json, force=destination.force
     )
     yield invocation.check()
-    made: list[Path] = []
-    with output.watched(lambda target, hidden, final: made.append(final)):
+    if dry_run:
+        report.result([printable(shlex.join(["genkit", *call.words]))], {"command": call.words})
+        return
+    made: dict[Path, bool] = {}
+    verdict: dict[str, bool] = {}
+
+    def compare(target: object, hidden: Path, final: Path) -> None:
+        made[final] = verdict["identical"] = _frames(hidden) == _frames(picture)
+
+    with output.watched(compare), console.adding(verdict):
         invocation.run()
-    if asked == Call(asked.command) and not any(_frames(path) == _frames(picture) for path in made):
-        progress.notice(f"The pixels differ from those of {picture}. {_why(recipe, made)}")
+    if asked == Call(asked.command) and not any(made.values()):
+        progress.notice(f"The pixels differ from those of {picture}. {_why(recipe, list(made))}")
 
 
 def _unused(folder: Path, picture: Path) -> Path:

@@ -12,7 +12,7 @@ from genkit.qr.weak_map import weak_map
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target, slug
-from genkit.runtime.pictures import read_picture
+from genkit.runtime.pictures import open_picture, read_picture
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
 
 
@@ -30,6 +30,8 @@ def scan(
         _map_target(images, index, destination) if draw_map else None
         for index in range(len(images))
     ]
+    if len(images) == 1:  # of several, the others are still read
+        open_picture(images[0]).close()
     yield [target for target in targets if target]
     if "zbar" not in decoders.available():
         progress.notice(decoders.ZBAR_MISSING)

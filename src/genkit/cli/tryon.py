@@ -83,7 +83,14 @@ def run(
     ] = False,
     dtype: options.Dtype = None,
     labels: people.LabelsOption = None,
-    parser: people.Parser = DEFAULT_PARSER,
+    parser: Annotated[
+        str,
+        option(
+            people.ESTIMATING,
+            "A clothes parser with LIP's or ATR's labels.",
+            envvar="GENKIT_PARSER",
+        ),
+    ] = DEFAULT_PARSER,
     estimators: people.Estimating,
     destination: options.Output,
     report: options.Reporting,

@@ -20,12 +20,11 @@ from genkit.diffusion.networks import load_network, load_processor, refill
 from genkit.diffusion.opening import SAFETY_CHECKER, open_model
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.safety import SafetyChecker
-from genkit.diffusion.settings import SMALLEST_SIDE, ModelChoice, Sampler, Sampling, Size
+from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning, TextEncoder
 from genkit.runtime import device, keeping, models, progress
-from genkit.runtime.errors import GenkitError, InputError, require_range
+from genkit.runtime.errors import GenkitError
 
-_LARGEST_SIDE = 4096
 _SMALLEST_TILE = 256
 
 
@@ -100,10 +99,7 @@ class Model:
     def plan(self, sampling: Sampling, steps: int = 25, sampler: Sampler = Sampler.DPMPP) -> Plan:
         """The user's settings, then the model's own, then the method's `steps` and `sampler`."""
         size = sampling.size or Size(self.native_side, self.native_side)
-        require_range("Each side of --size, for a model,", max(size), SMALLEST_SIDE, _LARGEST_SIDE)
-        if any(side % self.cell for side in size):
-            fitting = "x".join(str(round(side / self.cell) * self.cell) for side in size)
-            raise InputError(f"--size must be a multiple of {self.cell}, such as {fitting}.")
+        size.require_drawable(self.cell)
         return Plan(
             negative=sampling.negative,
             steps=sampling.steps or self.card.steps or steps,

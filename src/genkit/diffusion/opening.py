@@ -5,7 +5,7 @@ from dataclasses import replace
 from genkit.checkpoint import families, lora
 from genkit.checkpoint.model import TEXT_ENCODERS, UNET, VAE, Checkpoint
 from genkit.checkpoint.reading import open_checkpoint
-from genkit.diffusion.settings import DEFAULT_MODEL, ModelChoice
+from genkit.diffusion.settings import DEFAULT_MODEL, ModelChoice, Size
 from genkit.runtime.errors import InputError
 
 SAFETY_CHECKER = "safety_checker"
@@ -37,6 +37,11 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
     for adapter in choice.loras:
         checkpoint = lora.bake(checkpoint, adapter)
     return checkpoint
+
+
+def require_size(checkpoint: Checkpoint, size: Size | None) -> None:
+    if size and (levels := checkpoint.config(f"{VAE}/config.json").get("block_out_channels")):
+        size.require_drawable(2 ** (len(levels) - 1))
 
 
 def _require_text_to_image(checkpoint: Checkpoint) -> None:

@@ -14,6 +14,7 @@ from genkit.runtime.errors import InputError, require_range
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 MOST_STEPS = 500
 SMALLEST_SIDE, LARGEST_SIDE = 32, 8192
+_LARGEST_DRAWN = 4096
 
 
 class Sampler(StrEnum):
@@ -37,6 +38,13 @@ class Size(NamedTuple):
         for side in size:
             require_range(f"Each side of {option}", side, SMALLEST_SIDE, LARGEST_SIDE)
         return size
+
+    def require_drawable(self, cell: int) -> None:
+        """By a model whose latents are `cell` pixels wide."""
+        require_range("Each side of --size, for a model,", max(self), SMALLEST_SIDE, _LARGEST_DRAWN)
+        if any(side % cell for side in self):
+            fitting = "x".join(str(round(side / cell) * cell) for side in self)
+            raise InputError(f"--size must be a multiple of {cell}, such as {fitting}.")
 
 
 @dataclass(frozen=True)

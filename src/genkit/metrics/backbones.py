@@ -8,11 +8,13 @@ from torch import Tensor
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.runtime.errors import InputError
+from genkit.runtime.models import without_a_miniature
 
 
 def find(name: str) -> tuple[str, Path]:
     """The architecture and the weights of a hub id or folder, such as timm/vgg16.tv_in1k."""
-    checkpoint = open_checkpoint(name)
+    with without_a_miniature():
+        checkpoint = open_checkpoint(name)
     architecture = checkpoint.config("config.json").get("architecture")
     weights = checkpoint.sources[0] / "model.safetensors"
     if architecture not in timm.list_models() or not weights.is_file():

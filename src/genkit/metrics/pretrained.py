@@ -7,11 +7,13 @@ from transformers import AutoProcessor
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError
+from genkit.runtime.models import without_a_miniature
 
 
 def load(kind: Any, name: str, hardware: Hardware) -> tuple[Any, Any]:
     """The processor and the network. `kind` is a class, or picks one from the config."""
-    checkpoint = open_checkpoint(name)
+    with without_a_miniature():
+        checkpoint = open_checkpoint(name)
     folder = checkpoint.sources[0]
     kind = kind if hasattr(kind, "from_pretrained") else kind(checkpoint.config("config.json"))
     try:

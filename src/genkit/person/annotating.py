@@ -86,7 +86,7 @@ def write_data_set(
             for path in group:
                 try:
                     photo = _centred(photos.read_photo(path, estimates, with_parses))
-                    stem = re.sub(r"[^A-Za-z0-9]+", "-", path.stem)[:40]
+                    stem = re.sub(r"[^A-Za-z0-9]+", "-", f"{path.parent.name} {path.stem}")[:60]
                     names.append(writer.add(f"id{people:08}_{len(names)}_{stem}.jpg", photo))
                 except InputError as error:
                     progress.notice(f"Left out: {error}")
@@ -99,6 +99,8 @@ def write_data_set(
         )
     for writer in writers:
         writer.finish()
+    train, test = (len(writer.pairs) for writer in writers)
+    progress.notice(f"{people} people, with {train} pairs to train on and {test} to test.")
 
 
 def _centred(photo: Photo) -> Photo:

@@ -75,7 +75,9 @@ class Estimators:
             box for box, area in zip(boxes, areas, strict=True) if area > _BYSTANDER * max(areas)
         ]
         if not people:
-            raise InputError(f"Found no person in {name}. Use a photo that shows one clearly.")
+            raise keypoints.Nobody(
+                f"Found no person in {name}. Use an upright photo that shows one clearly."
+            )
         if len(people) > 1:
             raise InputError(f"Found {len(people)} people in {name}. Crop it to one.")
         return people[0]
@@ -88,7 +90,8 @@ class Estimators:
             return keeping.kept(option, (name, hardware), partial(kind, name, hardware))
         except GenkitError as error:
             failure = Unavailable(
-                f"{error} Name another with {option}, or put PHOTO_{file} beside the photo."
+                f"{error} Name another with {option} (docs/people.md lists some), "
+                f"or put PHOTO_{file} beside the photo."
             )
             failure.exit_code = error.exit_code
             raise failure from error

@@ -82,6 +82,13 @@ class Staging(BaseModel, frozen=True):
         """The size at which a picture of the model's `extent` is not stretched."""
         return max(1, round(extent[1] * self.aspect)), extent[1]
 
+    def followed(self, shares: Points) -> Points:
+        """The camera pans to keep each pose where the training set has people."""
+        middles = keypoints.torso(shares).mean(axis=-2, keepdims=True)
+        low, _, high = np.transpose([self.x, self.y])
+        pan = np.nan_to_num(middles.clip(low - _LEEWAY, high + _LEEWAY) - middles)
+        return np.asarray(shares + pan, np.float32)
+
     def frame(self, poses: Points, canvas: Extent) -> Frame:
         """One box for all of `poses` (n, 18, 2): the whole canvas, if that is framed as usual."""
         width, height = canvas

@@ -11,12 +11,16 @@ from torch import Tensor, nn
 
 from genkit.metrics import backbones
 from genkit.person.runs import NO_FEATURES
+from genkit.runtime.errors import GenkitError
 
 Backbone = tuple[str, Path]  # an architecture and its weights
 
 
 def find_backbone(name: str) -> Backbone | None:
-    return None if name == NO_FEATURES else backbones.find(name)
+    try:
+        return None if name == NO_FEATURES else backbones.find(name)
+    except GenkitError as error:
+        raise type(error)(f"{error} `--features none` trains without one.") from error
 
 
 class Frozen(nn.Module):

@@ -35,6 +35,10 @@ SKELETON = [(1, 2), (1, 5), (1, 8), (1, 11), *LIMBS, (1, 0), (0, 14), (14, 16), 
 _OF_BODY_25 = [*range(8), *range(9, 19)]
 
 
+class Nobody(InputError):
+    """A photo or a pose file shows no person."""
+
+
 @dataclass(frozen=True)
 class Pose:
     points: Points  # in pixels
@@ -61,6 +65,27 @@ def torso(points: Points) -> Points:
     return np.stack([points[..., Joint.NECK, :], hips], axis=-2)
 
 
+def require_upright(points: Points, name: object) -> None:
+    across, down = np.moveaxis(np.diff(torso(points), axis=-2), -1, 0)
+    if np.mean(2 * down < np.abs(across)) > 0.5:
+        raise InputError(
+            f"The person in {name} lies sideways or upside down, which the models cannot draw. "
+            "Check that x and y are not swapped, and that the keypoints are for the upright photo."
+        )
+
+
+def completed(points: Points, like: Points) -> Points:
+    """A pose that is cut off at the chest, hips or knees, continued as `like` stands."""
+    spans = [np.linalg.norm(p[Joint.R_SHOULDER] - p[Joint.L_SHOULDER]) for p in (points, like)]
+    lengths = [np.linalg.norm(np.diff(torso(p), axis=0)) for p in (points, like)]
+    scale = next((a / b for a, b in (lengths, spans) if a > 0 and b > 0), np.nan)
+    points = points.copy()
+    for joints, above in (([8, 11], [1, 1]), ([9, 12], [8, 11]), ([10, 13], [9, 12])):
+        if not seen(points[joints]).any():
+            points[joints] = points[above] + scale * (like[joints] - like[above])
+    return points
+
+
 def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
     """OpenPose JSON of one person, with 18 or 25 points. `canvas` stands in for the file's own."""
     try:
@@ -81,7 +106,9 @@ def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
         found = (
             f"{len(bodies)} people" if bodies else f"no person of {FEWEST_JOINTS} joints or more"
         )
-        raise InputError(f"{path} holds {found}. Give a pose of one person.")
+        raise (InputError if bodies else Nobody)(
+            f"{path} holds {found}. Give a pose of one person."
+        )
     if np.nanmax(bodies[0]) > 2:
         return Pose(bodies[0], canvas)
     if not canvas:

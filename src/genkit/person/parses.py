@@ -86,14 +86,23 @@ def read_indices(path: Path) -> NDArray[np.uint8]:
     return indices.astype(np.uint8)
 
 
-def labels_of(indices: NDArray[np.uint8], shares: Points) -> Labels | None:
-    """Which numbering puts a face or hair on the head. None if the parse does not tell."""
+def share_on_the_person(indices: NDArray[np.uint8], shares: Points) -> float:
+    near = _labels_near(indices, shares, 0.03).reshape(-1, 3)
+    return float(near.any(axis=1).mean())
+
+
+def labels_of(
+    indices: NDArray[np.uint8], shares: Points, stated: Labels | None = None
+) -> Labels | None:
+    """Which numbering puts a face on the head; without a face, `stated`. None if nothing tells."""
     if indices.max() >= len(ATR):
         return Labels.LIP
     head = _labels_near(indices, shares[[0, 14, 15]], 0.01)
     lip_face, atr_face = np.sum(head == list(LIP).index("face")), np.sum(head == ATR.index("face"))
     if lip_face != atr_face:
         return Labels.LIP if lip_face > atr_face else Labels.ATR
+    if stated:
+        return stated
     # Seen from behind: LIP's 4 is sunglasses, and ATR's 5 a skirt.
     chest = _labels_near(indices, _along_torso(shares, 0.5, 0.8), 0.03)
     if np.sum(chest == 4) > chest.size / 3:

@@ -12,7 +12,7 @@ from genkit.person import keypoints, parses
 from genkit.person.keypoints import Extent, Points
 from genkit.person.parses import Labels, Parse
 from genkit.runtime.errors import InputError
-from genkit.runtime.pictures import read_picture, upright_size
+from genkit.runtime.pictures import read_cut_out, read_picture, upright_size
 from genkit.runtime.recipe import Recipe, describe_input
 
 _SAME_SHAPE = 0.03
@@ -30,6 +30,7 @@ class Photo:
     points: Points  # in its pixels
     parse: Parse | None = None  # at its size
     origin: Recipe = field(default_factory=dict)  # its files, as a recipe names them
+    cut_out: Image.Image | None = None  # the same with its transparency, if it has any
 
     @property
     def name(self) -> str:
@@ -69,7 +70,7 @@ def read_photo(
     elif with_parse:
         parse = estimates.parse(image, points)
         origin |= estimates.names(parse=True)
-    return Photo(image, points, parse, origin)
+    return Photo(image, points, parse, origin, read_cut_out(path) if with_parse else None)
 
 
 def _same_shape(one: Extent, other: Extent) -> bool:
@@ -100,5 +101,8 @@ def _stored_parse(file: Path, size: Extent, points: Points, labels: Labels | Non
         raise _misfit(file, size, "it is {}x{}".format(*found))
     if not indices.any():
         raise InputError(f"{file} is all background. Run `genkit annotate --force` on its photo.")
-    labels = labels or parses.labels_of(indices, keypoints.to_shares(points, size)) or Labels.LIP
+    shares = keypoints.to_shares(points, size)
+    if parses.share_on_the_person(indices, shares) < 0.5:
+        raise _misfit(file, size, "the keypoints do not lie on its person")
+    labels = parses.labels_of(indices, shares, labels) or Labels.LIP
     return parses.resized(parses.as_lip(indices, labels), size)

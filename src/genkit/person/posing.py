@@ -10,8 +10,9 @@ import numpy as np
 from genkit.person import keypoints, photos
 from genkit.person.data.files import PICTURE_SUFFIXES
 from genkit.person.framing import Staging
-from genkit.person.keypoints import Extent, Points, Pose
-from genkit.person.photos import Estimates
+from genkit.person.keypoints import Points, Pose
+from genkit.person.photos import Estimates, Photo
+from genkit.runtime import progress, provenance
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import upright_size
 from genkit.runtime.recipe import Recipe, describe_input
@@ -25,15 +26,16 @@ class Poses:
     each: Sequence[Pose]
     origin: Recipe
 
-    def staged(self, staging: Staging, canvas: Extent) -> Points:
-        """(n, 18, 2), as shares of the model's picture. `canvas` is for poses that name none."""
-        canvases = [pose.canvas or canvas for pose in self.each]
+    def staged(self, staging: Staging, photo: Photo) -> Points:
+        """(n, 18, 2), as shares of the model's picture. The photo is the usual canvas."""
+        canvases = [pose.canvas or photo.image.size for pose in self.each]
+        points = np.stack([keypoints.completed(pose.points, photo.points) for pose in self.each])
+        keypoints.require_upright(points, self.origin["name"])
         if len(set(canvases)) == 1:  # frames of one film, whose movement must be kept
-            points = np.stack([pose.points for pose in self.each])
-            shares = staging.frame(points, canvases[0]).shares(points)
+            shares = staging.followed(staging.frame(points, canvases[0]).shares(points))
         else:
-            pairs = zip(self.each, canvases, strict=True)
-            shares = np.stack([staging.frame(p.points[None], c).shares(p.points) for p, c in pairs])
+            pairs = zip(points, canvases, strict=True)
+            shares = np.stack([staging.frame(p[None], canvas).shares(p) for p, canvas in pairs])
         shares[(np.abs(shares - 0.5) > 0.5).any(axis=-1)] = np.nan
         if keypoints.seen(shares).sum(axis=-1).max() < keypoints.FEWEST_JOINTS:
             raise InputError(
@@ -49,6 +51,8 @@ def _in_order(path: Path) -> list[str]:
 
 
 def photos_in(folder: Path) -> list[Path]:
+    if unread := sorted(p.name for p in folder.iterdir() if p.suffix.lower() in (".heic", ".heif")):
+        progress.notice(f"Left out {progress.some(unread)}: save HEIC photos as JPEG.")
     found = [
         p for p in folder.iterdir() if p.suffix.lower() in PICTURE_SUFFIXES and p.name[0] != "."
     ]
@@ -69,10 +73,26 @@ def pose_files(path: Path) -> list[Path]:
 
 
 def read_poses(path: Path, estimates: Estimates) -> Poses:
-    each, origins = zip(*(_read(file, estimates) for file in pose_files(path)), strict=True)
-    return Poses(
-        each, {"name": path.resolve().name, "files": origins} if path.is_dir() else origins[0]
-    )
+    if not path.is_dir():
+        pose, origin = _read(path, estimates)
+        return Poses([pose], origin)
+    each, origins, empty = list[Pose | None](), [], []
+    for file in pose_files(path):
+        try:
+            pose, origin = _read(file, estimates)
+        except keypoints.Nobody:
+            empty.append(file.name)
+            each.append(each[-1] if each else None)
+            origins.append(describe_input(file))
+        else:
+            each.append(pose)
+            origins.append(origin)
+    if not (first := next(filter(None, each), None)):
+        raise InputError(f"No file in {path} shows a person. Give poses of one.")
+    if empty:
+        progress.notice(f"These show nobody, so they repeat a neighbour: {progress.some(empty)}.")
+    provenance.remember(path.resolve())
+    return Poses([pose or first for pose in each], {"name": path.resolve().name, "files": origins})
 
 
 def _read(file: Path, estimates: Estimates) -> tuple[Pose, Recipe]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from genkit.person import parses
+from genkit.person import keypoints, parses
 from genkit.person.data.people import People, Sitter
 from genkit.person.framing import Frame, is_drawn
 from genkit.person.keypoints import Extent
@@ -14,6 +14,8 @@ from genkit.person.runs import Run
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.recipe import Recipe, file_hash, new_recipe
+
+_SHOWN = 0.75  # of the frame's height, in a photo that is not cut off
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,12 @@ class Studio:
                 f"{self.run.name} was trained on drawings, and real photos need a model trained on "
                 f"real photos: see `genkit {self.run.config.method} train --help`."
             )
+        keypoints.require_upright(photo.points, photo.name)
         frame, parts = staging.frame(photo.points[None], photo.image.size), None
+        if frame.top + _SHOWN * frame.height > photo.image.height:
+            progress.notice(
+                f"{photo.name} shows less of the body than {self.run.name} was trained on."
+            )
         if photo.parse is not None:
             labels = frame.cut_labels(Image.fromarray(photo.parse), self.size)
             parts = parses.parts_of(np.asarray(labels))

@@ -39,7 +39,10 @@ def command_for(picture: Path, recipe: Recipe, asked: Call, size: tuple[int, int
         draft = _Draft(recipe, asked, Finder(picture, recipe, _TRUSTED), size)
         _WRITERS[recipe["command"]](draft)
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
-        raise InputError(f"The recipe in {picture} is damaged ({error!r}).") from None
+        cause = (
+            f"it lacks {error}" if isinstance(error, KeyError) else "a setting is of another kind"
+        )
+        raise InputError(f"The recipe in {picture} is damaged: {cause}.") from None
     return Call(asked.command, (*draft.options, *asked.options), asked.arguments or draft.arguments)
 
 
@@ -144,6 +147,9 @@ def _qrart(draft: _Draft) -> None:
     recipe = draft.recipe
     draft.add("--url", recipe["payload"])
     draft.copy(recipe["code"], "robustness version level standard_padding")
+    source = next((name for name in ("repair", "image") if name in recipe), "prompt")
+    if draft.asked.names & {"--repair", "--image", "--prompt"} - {f"--{source}"}:
+        return  # the rest is about a source that the user has replaced
     if "repair" in recipe:
         draft.input("--repair", recipe["repair"])
     elif "image" in recipe:

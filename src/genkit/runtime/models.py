@@ -4,7 +4,8 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from genkit.runtime import progress, provenance
@@ -12,6 +13,7 @@ from genkit.runtime.errors import GenkitError, InputError
 
 BUILT_IN = Path(__file__).parents[1] / "mini" / "weights"
 WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
+_OFFER = ", or work offline with --model mini"
 _HUB_TIMEOUT = 10  # seconds
 
 FileChooser = Callable[[list[str]], list[str]]
@@ -43,6 +45,15 @@ def locate(name: str, needed: FileChooser) -> Path:
         )
     owner, repository, *inside = name.split("/")
     return _fetch(f"{owner}/{repository}", PurePosixPath(*inside), needed)
+
+
+@contextmanager
+def without_a_miniature() -> Iterator[None]:
+    """For a model that `--model mini` is no stand-in for."""
+    try:
+        yield
+    except GenkitError as error:
+        raise type(error)(str(error).replace(_OFFER, "")) from error
 
 
 def at_hand(name: str) -> Path | None:
@@ -114,7 +125,7 @@ def _unfetchable(repository: str, error: Exception) -> GenkitError:
     reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
     return kind(
         f"Cannot fetch {repository}, and it is not cached ({reason}). Check the name, your "
-        "connection and `hf auth login`, or work offline with --model mini."
+        f"connection and `hf auth login`{_OFFER}."
     )
 
 

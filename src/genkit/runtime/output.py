@@ -14,7 +14,7 @@ from pathlib import Path
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 
-_LONGEST_STEM = 80  # bytes; file systems allow 255 for the whole name
+_LONGEST_STEM, _LONGEST_NAME = 80, 255  # bytes
 
 
 Watcher = Callable[["Target", Path, Path], object]
@@ -111,6 +111,14 @@ class Destination:
 
     output: str | None = None
     force: bool = False
+
+    def __post_init__(self) -> None:
+        if self.output is None:
+            return
+        if self.output.strip() in ("", "-") or re.search(r"[\x00-\x1f]", self.output):
+            raise InputError(f"-o needs a path on one line, not '{self.output}'.")
+        if any(len(os.fsencode(part)) > _LONGEST_NAME for part in Path(self.output).parts):
+            raise InputError(f"-o has a name over the limit of {_LONGEST_NAME} bytes. Shorten it.")
 
     @property
     def names_a_folder(self) -> bool:

@@ -52,6 +52,17 @@ def read_picture(path: Path, needed_side: int | None = None) -> Image.Image:
             raise InputError(f"{path} is damaged ({error}). Save or download it again.") from error
 
 
+def read_cut_out(path: Path) -> Image.Image | None:
+    """As `read_picture`, with its transparency; None if it has none."""
+    with open_picture(path) as stored:
+        if not stored.has_transparency_data:
+            return None
+        picture = ImageOps.exif_transpose(stored).convert("RGBA")
+    profile = picture.info.get("icc_profile")
+    picture = _in_srgb(picture, profile) if profile else picture
+    return None if picture.getchannel("A").getextrema()[0] == 255 else picture
+
+
 def flatten(picture: Image.Image) -> Image.Image:
     profile, dpi = picture.info.get("icc_profile"), picture.info.get("dpi")
     if picture.mode.startswith("I") or picture.mode == "F":

@@ -27,7 +27,7 @@ def _figures(folder: Path, retucking: bool) -> DataSet:
 
 def save_pose(work: Path) -> None:
     settings = pg2.PRESETS[pg2.Preset.SMALL].model_copy(
-        update={"size": (96, 128), "coarse_share": 0.86}
+        update={"size": (96, 128), "coarse_share": 0.86, "l1_weight": 70.0, "feature_weight": 10.0}
     )
     pose.train(
         _figures(work / "figures", retucking=False), settings, Job(work / "pose", steps=STEPS)

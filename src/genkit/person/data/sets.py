@@ -70,7 +70,8 @@ class DataSet:
         if split is None:
             raise InputError(
                 f"{self.files.root} has no '{name}' split: no *-annotation-{name}.csv, and no "
-                "pictures with *_keypoints.json. `genkit annotate --data-set` makes a data set."
+                f"pictures with *_keypoints.json in {name}/. "
+                "`genkit annotate --data-set` makes a data set."
             )
         if paired and not len(split.pairs):
             raise InputError(
@@ -179,8 +180,10 @@ def _parsed(split: Split, files: Files, labels: Labels | None) -> Split:
     paths = _all_found(found, "parses", files.root)
     sample = range(0, len(paths), -(-len(paths) // _PARSES_CHECKED))
     votes = Counter(
-        parses.labels_of(parses.read_indices(paths[i]), split.shares[i]) for i in sample
+        parses.labels_of(parses.read_indices(paths[i]), split.shares[i], labels) for i in sample
     )
     if not labels and votes[Labels.LIP] == votes[Labels.ATR]:
         raise InputError(f"Cannot tell LIP's labels from ATR's in {files.root}. Give --labels.")
-    return replace(split, parses=paths, labels=labels or max(Labels, key=votes.__getitem__))
+    return replace(
+        split, parses=paths, labels=max(Labels, key=lambda one: (votes[one], one is labels))
+    )

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from genkit.person.keypoints import Points
 from genkit.runtime.errors import InputError
 from genkit.runtime.text_files import read_text
 
-_ANNOTATION_COLUMNS = ("name", "keypoints_y", "keypoints_x")
+ANNOTATION_COLUMNS = ("name", "keypoints_y", "keypoints_x")
 _MISSING = -1
 
 
@@ -41,7 +41,7 @@ def read_rows(
 
 def read_annotations(path: Path) -> dict[str, Points]:
     annotations = {}
-    for line, (name, ys, xs) in read_rows(path, _ANNOTATION_COLUMNS, ":"):
+    for line, (name, ys, xs) in read_rows(path, ANNOTATION_COLUMNS, ":"):
         try:
             points = np.array([json.loads(xs), json.loads(ys)], np.float32).reshape(2, 18).T
         except (ValueError, TypeError, RecursionError):
@@ -59,11 +59,3 @@ def write_rows(
 ) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([columns, *rows])
-
-
-def write_annotations(path: Path, annotations: Mapping[str, Points]) -> None:
-    def numbers(values: Points) -> str:
-        return json.dumps([_MISSING if np.isnan(v) else round(v, 1) for v in values.tolist()])
-
-    rows = [(name, numbers(p[:, 1]), numbers(p[:, 0])) for name, p in annotations.items()]
-    write_rows(path, _ANNOTATION_COLUMNS, rows, ":")

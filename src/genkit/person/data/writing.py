@@ -1,4 +1,4 @@
-"""Writing a data set in Market-1501's layout, with each picture's annotations beside it too."""
+"""Writing a data set: pictures with their annotations beside them, and a table of pairs."""
 
 import itertools
 import random
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from genkit.person import keypoints
 from genkit.person.data import tables
-from genkit.person.keypoints import Points, Pose
+from genkit.person.keypoints import Pose
 from genkit.person.parses import as_picture
 from genkit.person.photos import Photo, keypoints_beside, parse_beside
 
@@ -17,8 +17,7 @@ _MOST_PAIRS_A_PERSON = 400
 class SplitWriter:
     def __init__(self, root: Path, name: str, split: str) -> None:
         self._root, self._name, self._split = root, name, split
-        self._annotations: dict[str, Points] = {}
-        self._pairs: list[tuple[str, str]] = []
+        self.pairs: list[tuple[str, str]] = []
 
     def add(self, file_name: str, photo: Photo) -> str:
         path = self._root / self._split / file_name
@@ -27,18 +26,15 @@ class SplitWriter:
         keypoints.write_pose(Pose(photo.points, photo.image.size), keypoints_beside(path))
         if photo.parse is not None:
             as_picture(photo.parse).save(parse_beside(path))
-        self._annotations[file_name] = photo.points
-        return file_name
+        return f"{self._split}/{file_name}"
 
     def pair(self, names: Sequence[str]) -> None:
         """Say that these pictures show one person in one outfit."""
         pairs = list(itertools.permutations(names, 2))
-        self._pairs += random.Random(0).sample(pairs, min(len(pairs), _MOST_PAIRS_A_PERSON))
+        self.pairs += random.Random(0).sample(pairs, min(len(pairs), _MOST_PAIRS_A_PERSON))
 
     def table(self, kind: str) -> Path:
         return self._root / f"{self._name}-{kind}-{self._split}.csv"
 
     def finish(self) -> None:
-        if self._annotations:
-            tables.write_annotations(self.table("annotation"), self._annotations)
-            tables.write_rows(self.table("pairs"), ("from", "to"), self._pairs)
+        tables.write_rows(self.table("pairs"), ("from", "to"), self.pairs)

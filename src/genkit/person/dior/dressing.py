@@ -15,7 +15,7 @@ from genkit.person import keypoints, weights
 from genkit.person.data.people import as_images
 from genkit.person.dior import outfits
 from genkit.person.dior.networks import DiOr
-from genkit.person.dior.outfits import Drawing
+from genkit.person.dior.outfits import Drawing, Fit
 from genkit.person.dior.settings import TryOnSettings
 from genkit.person.dior.wardrobe import Layer, Outfit, own_order
 from genkit.person.framing import Frame
@@ -73,7 +73,7 @@ class TryOnModel:
         if pose:
             if len(pose.each) > 1:
                 raise InputError(f"Try-on takes one pose, and {pose.origin['name']} holds several.")
-            shares = pose.staged(studio.run.config.staging, photo.image.size)
+            shares = pose.staged(studio.run.config.staging, photo)
             points = torch.from_numpy(keypoints.to_pixels(shares, studio.size)).to(points)
         borrowed = [(layer.part, studio.seat(layer.donor)[0]) for layer in layers if layer.donor]
         numbers = itertools.count(len(Part))
@@ -86,11 +86,14 @@ class TryOnModel:
                 points,
                 wearer.parts.new_tensor([order]),
                 borrowed,
-                not pose,
+                Fit.MOVED if pose else Fit.IN_PLACE,
             )
         replaced = _replaced(photo, None if pose else layers, drawing, frame)
         drawn = frame.restore(as_images(drawing.pictures)[0], photo.image.size)
         image = Image.composite(drawn, photo.image, Image.fromarray(replaced))
+        if photo.cut_out:
+            drawn.putalpha(_opacity(photo, drawing, frame))
+            image = Image.composite(drawn, photo.cut_out, Image.fromarray(replaced))
         image.info = photo.image.info
         worn = [{"part": str(x.part), "from": x.donor.origin if x.donor else None} for x in layers]
         recipe = studio.recipe(photo, layers=worn, pose=pose.origin if pose else None)
@@ -100,6 +103,17 @@ class TryOnModel:
 def _covered(drawing: Drawing, layer: int, frame: Frame, size: keypoints.Extent) -> Mask:
     logits = Image.fromarray(drawing.logits[0, layer].clamp(-4, 4).cpu().numpy())
     return np.asarray(frame.restore(logits, size)) > 0
+
+
+def _opacity(photo: Photo, drawing: Drawing, frame: Frame) -> Image.Image:
+    """Opaque on the drawn person, and elsewhere as the cut-out's background is."""
+    assert photo.cut_out
+    behind = np.asarray(photo.cut_out.getchannel("A"))[photo.parts() == Part.BACKGROUND]
+    layers = range(drawing.logits.shape[1])
+    person = np.logical_or.reduce([_covered(drawing, n, frame, photo.image.size) for n in layers])
+    return Image.fromarray(
+        np.where(person, 255, np.median(behind) if behind.size else 0).astype(np.uint8)
+    )
 
 
 def _replaced(photo: Photo, layers: Sequence[Layer] | None, drawing: Drawing, frame: Frame) -> Mask:
@@ -122,6 +136,13 @@ def _replaced(photo: Photo, layers: Sequence[Layer] | None, drawing: Drawing, fr
                 ]
             if beneath:
                 arrived |= covered(total - len(layers) + place) & np.isin(old, beneath)
+            if (
+                layer.part is Part.BOTTOM
+                and Part.TOP in beneath
+                and drawing.tucked_away is not None
+            ):
+                hem = Image.fromarray(drawing.tucked_away[0, 0].float().cpu().numpy() - 0.5)
+                gone |= (old == Part.TOP) & (np.asarray(frame.restore(hem, size)) > 0)
     # The edge of what was there has its colour too, just outside its parse.
     rim = 2 * max(1, round(frame.height / drawing.logits.shape[-2] / 2)) + 1
     beside = ndimage.maximum_filter(gone, rim) & np.isin(old, [Part.BACKGROUND, Part.SKIN])

@@ -1,6 +1,7 @@
 """Drawing people in their own clothes, in the order that they wear them."""
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from genkit.person import keypoints, parses
 from genkit.person.data.people import People
 from genkit.person.dior.networks import DiOr
 from genkit.person.dior.segments import Segment
-from genkit.person.dior.warping import on_trunk
+from genkit.person.dior.warping import below_waist, on_trunk
 from genkit.person.parses import GARMENTS, Part
 
 KEPT = (Part.HEAD, Part.SHOES)
@@ -19,10 +20,17 @@ _SURE = 8.0  # a logit
 _FIRMER = 3  # cloth is opaque, where a doubtful mask would draw a ghost of it
 
 
+class Fit(Enum):
+    """A try-on corrects the network's masks with what it knows. Training does not."""
+
+    MOVED, IN_PLACE = "in a new pose", "in the wearer's own"
+
+
 class Drawing(NamedTuple):
     pictures: Tensor
     logits: Tensor  # (n, layers, height, width): the figure, the head, the shoes, each garment
     kinds: Tensor  # (n, layers): the part that each layer is
+    tucked_away: Tensor | None = None  # where a tucked top was cut short
 
     def shown_layers(self) -> Tensor:
         """(n, height, width): the last layer that covers each pixel, or -1."""
@@ -49,12 +57,12 @@ def draw(
     points: Tensor,
     order: Tensor,
     borrowed: Sequence[tuple[Part, People]] = (),
-    in_place: bool = False,
+    fit: Fit | None = None,
 ) -> Drawing:
     """`wearer` in the pose `points`, before the background of `scene`.
 
     `order` (n, layers) numbers the garments: a `Part` for the wearer's own, and on from
-    `len(Part)` for those in `borrowed`. `in_place` says that the pose is the wearer's own.
+    `len(Part)` for those in `borrowed`.
     """
     generator = model.generator
     pose = generator.pose(points, wearer.pictures.shape[-2:])
@@ -62,18 +70,33 @@ def draw(
     kept, wardrobe = own[: len(KEPT)], own[len(KEPT) :]
     for part, donor in borrowed:
         wardrobe += generator.encode(donor, [part], model.offsets(donor, points), pose)
-    if in_place:
+    if fit is Fit.IN_PLACE:
         wardrobe = _anchored(wardrobe, [part for part, _ in borrowed], wearer)
     hung = [torch.stack(field) for field in zip(*wardrobe, strict=True)]
     rows, places = torch.arange(len(order), device=order.device), order - GARMENTS[0]
     garments = [Segment(*(field[place, rows] for field in hung)) for place in places.T]
-    body = generator.body(pose, wearer, scene, kept)
     kinds = order.new_tensor([*GARMENTS, *(part for part, _ in borrowed)])[places]
+    tucked_away = None
+    if fit:
+        garments, tucked_away = _tucked(garments, kinds, points)
+    body = generator.body(pose, wearer, scene, kept)
     return Drawing(
         generator.dress(body.z, pose, garments),
         torch.cat([body.logits, *(segment.logits for segment in (*kept, *garments))], dim=1),
         torch.cat([order.new_tensor([Part.SKIN, *KEPT]).expand(len(order), -1), kinds], dim=1),
+        tucked_away,
     )
+
+
+def _tucked(garments: list[Segment], kinds: Tensor, points: Tensor) -> tuple[list[Segment], Tensor]:
+    """A top under a bottom ends inside it, however long or wide it is."""
+    logits = torch.cat([garment.logits for garment in garments], dim=1)
+    bottoms = (kinds == Part.BOTTOM) & (logits.amax((-2, -1)) > 0)
+    tucked = (kinds == Part.TOP) & (bottoms.flip(1).cumsum(1).flip(1) > 0)
+    cut = below_waist(points, logits.shape[-2:]) & tucked[..., None, None]
+    shortened = logits.masked_fill(cut, -_SURE).split(1, dim=1)
+    segments = [Segment(g.texture, mask) for g, mask in zip(garments, shortened, strict=True)]
+    return segments, cut.any(dim=1, keepdim=True)
 
 
 def _anchored(wardrobe: list[Segment], borrowed: list[Part], wearer: People) -> list[Segment]:

@@ -25,6 +25,9 @@ class SafeAttention(nn.Module):
             nn.Conv1d(channels, hidden, 1), nn.GroupNorm(1, hidden), nn.Hardswish()
         )
         self.rows, self.columns = nn.Conv1d(hidden, channels, 1), nn.Conv1d(hidden, channels, 1)
+        for gate in (self.rows, self.columns):  # at a half each, they would start by quartering x
+            assert gate.bias is not None
+            nn.init.constant_(gate.bias, 3)
 
     def forward(self, x: Tensor) -> Tensor:
         energies = self.mix(torch.cat([x.mean(dim=-1), x.mean(dim=-2)], dim=-1))

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genkit.person import keypoints, parses
+from genkit.person.keypoints import Joint
 from genkit.person.parses import GARMENTS, Part
 from genkit.person.photos import Photo
+from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 MOST_GARMENTS = 12
@@ -57,7 +59,17 @@ def plan_outfit(
     for part, donor in donors:
         if part not in (worn := parses.worn(donor.parts())):
             shown = ", ".join(_WORDS[part] for part in worn) or "no garment"
-            raise InputError(f"{donor.name} has no {part} to take. Its parse shows {shown}.")
+            advice = " ATR's labels count one as a top: try --top." * (part is Part.JACKET)
+            raise InputError(
+                f"{donor.name} has no {part} to take. Its parse shows {shown}.{advice}"
+            )
+        knees = keypoints.seen(donor.points[[Joint.R_KNEE, Joint.L_KNEE]]).any()
+        if part is Part.BOTTOM and (donor.parts()[-1] == part).any() and not knees:
+            raise InputError(
+                f"The bottom in {donor.name} is cut off above the knees. Use a longer photo."
+            )
+    if absent := [str(p) for p in order if p not in (*parses.worn(wearer.parts()), *dict(donors))]:
+        progress.notice(f"--order names what is not worn: {', '.join(absent)}.")
     new_dress = any(part is Part.TOP and _wears_a_dress(donor) for part, donor in donors)
     if _wears_a_dress(wearer) and not new_dress and {Part.TOP, Part.BOTTOM} & dict(donors).keys():
         wearer = _in_two_pieces(wearer)

@@ -65,6 +65,13 @@ def on_trunk(points: Tensor, shape: maps.Shape) -> Tensor:
     return distance[:, :1] < distance[:, 2:].amin(dim=1, keepdim=True)
 
 
+def below_waist(points: Tensor, shape: maps.Shape) -> Tensor:
+    """(n, 1, height, width): the hips and all beneath them, apart from the arms."""
+    along, _, distance = _on_bones(points, shape)
+    by_an_arm = distance[:, 2:6].nan_to_num(torch.inf).amin(dim=1, keepdim=True) < 1.2
+    return (along[:, :1] > 0.9) & ~by_an_arm
+
+
 def skeleton_flow(source: Tensor, target: Tensor, shape: maps.Shape) -> Tensor:
     """Every bone carries what lies near it, as in skinning. With no bone seen, nothing moves."""
     along, across, distance = _on_bones(target, shape)

@@ -14,6 +14,7 @@ from genkit.person.data.sets import DataSet, Split
 from genkit.person.keypoints import Joint
 from genkit.person.measuring import Evaluation
 from genkit.person.pg2.transfer import PoseModel
+from genkit.runtime import progress
 from genkit.runtime.sheet import labelled_grid
 
 _CONTROLS = ("wrong pose", "wrong person")
@@ -44,10 +45,13 @@ def evaluate(
         return target, dict(zip(_ROWS, rows, strict=True))
 
     tallies = {row: Tally(None if row in _CONTROLS else perception) for row in _ROWS}
+    if len(set(_who(split, pairs))) == 1:
+        progress.notice("Not measured: the wrong person. The test pairs show only one.")
+        del tallies["wrong person"]
     for numbers, sampled in measuring.in_batches("Measuring", len(pairs), sample):
         target, rows = outputs(numbers)
-        for row, made in rows.items():
-            _measure(tallies[row], as_levels(made), target, sampled)
+        for row, tally in tallies.items():
+            _measure(tally, as_levels(rows[row]), target, sampled)
     target, rows = outputs(measuring.spread(len(pairs), measuring.SHEET_COLUMNS))
     shown = {"source": rows["copy of the source"], "G1": rows["G1 alone"], "model": rows["model"]}
     sheet = [*map(people.as_images, [*shown.values(), target.pictures])]
@@ -80,10 +84,14 @@ def _colour_error(made: Tensor, real: Tensor, points: Tensor) -> list[float]:
     return errors[errors.isfinite()].tolist()
 
 
+def _who(split: Split, pairs: NDArray[np.int_]) -> list[str]:
+    return [checks.person_in(split.pictures[n]) or str(n) for n in pairs[:, 0]]
+
+
 def _of_other_people(split: Split, pairs: NDArray[np.int_]) -> NDArray[np.int_]:
     """For each pair, a pair of someone else, as far as the names tell."""
     dice = np.random.default_rng(0)
-    who = np.array([checks.person_in(split.pictures[n]) or str(n) for n in pairs[:, 0]])
+    who = np.array(_who(split, pairs))
     chosen = dice.permutation(len(pairs))
     for _ in range(50):
         same = who[chosen] == who

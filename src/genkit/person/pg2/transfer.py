@@ -42,7 +42,7 @@ class PoseModel:
         """A picture for each pose, at the model's own size."""
         studio, staging = self.studio, self.studio.run.config.staging
         source, _ = studio.seat(photo)
-        shares = poses.staged(staging, photo.image.size)
+        shares = poses.staged(staging, photo)
         recipe, pictures = studio.recipe(photo, pose=poses.origin), []
         with progress.task("Posing", len(shares)) as advance:
             for points in torch.from_numpy(keypoints.to_pixels(shares, studio.size)):

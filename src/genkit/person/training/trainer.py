@@ -57,7 +57,11 @@ def train(build: Callable[[Hardware], Course], config: RunConfig, job: Job) -> S
         if accelerator.is_main_process:
             held.enter_context(job.claimed(config))
         accelerator.wait_for_everyone()
-        standing = _Trainer(course, config, job, accelerator).run()
+        try:
+            standing = _Trainer(course, config, job, accelerator).run()
+        except KeyboardInterrupt:
+            progress.notice(f"The same command, with -o {job.folder} and no --force, resumes it.")
+            raise
         return standing if accelerator.is_main_process else None
 
 
