@@ -236,6 +236,11 @@ def test_force_never_replaces_another_jobs_input():
     assert "Line 1 reads in.png" in done.err and Image.open("in.png").size == (8, 8)
 
 
+def test_two_jobs_cannot_share_an_output_even_if_one_must_wait():
+    lines = "layout 'a cat' -o a.png", "layout 'a dog' -o b.png", "scan a.png -o b.png"
+    batch(*lines, options=["--force", "--dry-run"]).refused("Line 3: Line 2 writes", code=1)
+
+
 def test_a_dry_run_finds_what_cannot_run():
     lines = (
         "scan no.png",

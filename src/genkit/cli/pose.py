@@ -3,10 +3,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from genkit.cli import options, people, pictures
+from genkit.cli import examining, options, people, pictures, training
 from genkit.cli.command import Work
 from genkit.cli.options import OUTPUT, option
-from genkit.cli.people import TRAINING
+from genkit.cli.training import TRAINING
 from genkit.person import photos, posing
 from genkit.person.data.sets import open_data
 from genkit.person.pg2.settings import PRESETS, Preset
@@ -24,25 +24,25 @@ def train(
     preset: Annotated[
         Preset, option(TRAINING, "small suits a CPU; the others are the paper's.")
     ] = Preset.SMALL,
-    size: people.TrainingSize = None,
-    batch: people.Batch = None,
+    size: training.TrainingSize = None,
+    batch: training.Batch = None,
     cot: Annotated[bool, option(TRAINING, "CoT blocks in G2.")] = True,
     patch_branch: Annotated[bool, option(TRAINING, "The discriminator's second branch.")] = True,
-    features: people.Features = None,
-    planning: people.Planning,
+    features: training.Features = None,
+    planning: training.Planning,
     report: options.Reporting,
 ) -> Work:
     """Train on pairs in Market-1501's or DeepFashion's layout. `annotate --data-set` makes some."""
-    settings = people.adjusted(
+    settings = training.adjusted(
         PRESETS[preset], size, batch=batch, cot=cot, patch_branch=patch_branch, features=features
     )
     job, data = planning("pose", preset, choice), open_data(choice)
     data.split("train", paired=True)
     yield [Target(job.folder)]
 
-    from genkit.person.pg2 import training
+    from genkit.person.pg2.training import train
 
-    people.report_training(job, training.train(data, settings, job), report)
+    training.report_training(job, train(data, settings, job), report)
 
 
 def run(
@@ -104,7 +104,7 @@ def evaluate(
     choice: people.Data,
     *,
     model: people.RunName = None,
-    measuring: people.Measuring,
+    measuring: examining.Measuring,
     report: options.Reporting,
 ) -> Work:
     """Measure a model on a data set's test pairs, beside controls and trivial baselines."""

@@ -3,10 +3,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from genkit.cli import options, people, pictures
+from genkit.cli import examining, options, people, pictures, training
 from genkit.cli.command import Group, Work
 from genkit.cli.options import OUTPUT, option
-from genkit.cli.people import TRAINING
+from genkit.cli.training import TRAINING
 from genkit.person import photos, posing
 from genkit.person.data.sets import open_data
 from genkit.person.dior import wardrobe
@@ -30,22 +30,22 @@ def train(
     preset: Annotated[
         Preset, option(TRAINING, "small suits a CPU; deepfashion is the paper's.")
     ] = Preset.SMALL,
-    size: people.TrainingSize = None,
-    batch: people.Batch = None,
+    size: training.TrainingSize = None,
+    batch: training.Batch = None,
     safe: Annotated[Safe, option(TRAINING, "Where SAFE attention sits.")] = Safe.MASK,
-    features: people.Features = None,
-    planning: people.Planning,
+    features: training.Features = None,
+    planning: training.Planning,
     report: options.Reporting,
 ) -> Work:
     """Train on photos with keypoints and parses, paired or not. `annotate` writes both."""
-    settings = people.adjusted(PRESETS[preset], size, batch=batch, safe=safe, features=features)
+    settings = training.adjusted(PRESETS[preset], size, batch=batch, safe=safe, features=features)
     job, data = planning("tryon", preset, choice), open_data(replace(choice, labels=labels), True)
     data.split("train")
     yield [Target(job.folder)]
 
-    from genkit.person.dior import training
+    from genkit.person.dior.training import train
 
-    people.report_training(job, training.train(data, settings, job), report)
+    training.report_training(job, train(data, settings, job), report)
 
 
 def _taken(what: str) -> Any:
@@ -132,7 +132,7 @@ def evaluate(
     *,
     labels: people.LabelsOption = None,
     model: people.RunName = None,
-    measuring: people.Measuring,
+    measuring: examining.Measuring,
     report: options.Reporting,
 ) -> Work:
     """Measure a model on a data set's test photos, beside trivial baselines."""

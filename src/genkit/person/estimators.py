@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from genkit.metrics.detection import Edges
 from genkit.person import keypoints
@@ -20,6 +20,7 @@ from genkit.runtime.recipe import Recipe
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 DEFAULT_KEYPOINT_MODEL = "usyd-community/vitpose-base-simple"
 DEFAULT_PARSER = "mattmdjaga/segformer_b2_clothes"
+_SMALLEST_VIEW = 256
 _BYSTANDER = 0.4  # of the largest person's area; anyone smaller is ignored
 
 Loaded = TypeVar("Loaded")
@@ -69,7 +70,10 @@ class Estimators:
         from genkit.metrics.detector import PretrainedDetector
 
         detector = self._loaded(PretrainedDetector, self.detector, "--detector", "keypoints.json")
-        boxes = detector.boxes(image, ["person"]).get("person", [])
+        # The detector would enlarge a small crop until it saw only blur.
+        margin = max(_SMALLEST_VIEW - max(image.size), 0) // 2
+        found = detector.boxes(ImageOps.expand(image, margin, "gray"), ["person"]).get("person", [])
+        boxes = [(a - margin, b - margin, c - margin, d - margin) for a, b, c, d in found]
         areas = [(right - left) * (bottom - top) for left, top, right, bottom in boxes]
         people = [
             box for box, area in zip(boxes, areas, strict=True) if area > _BYSTANDER * max(areas)

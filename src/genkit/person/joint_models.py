@@ -55,7 +55,7 @@ class ViTPose:
 class BlazePose:
     """MediaPipe's landmark network, from its .tflite file."""
 
-    _SIDE, _MARGIN = 256, 1.25
+    _SIDE, _MARGIN, _SQUAT = 256, 1.25, 1.85
     _NUMBERS = 39 * 5  # 33 joints and 6 helpers; each x, y, z, and logits of being seen and there
 
     def __init__(self, name: str) -> None:
@@ -80,8 +80,11 @@ class BlazePose:
 
     def __call__(self, image: Image.Image, box: Edges) -> Points:
         left, top, right, bottom = box
-        middle = np.array([left + right, top + bottom]) / 2
-        places, _ = self._look(image, middle, max(right - left, bottom - top) / 2)
+        # A squat box on the photo's lower edge is half a body, whose hips are at that edge.
+        halved = bottom > 0.97 * image.height and bottom - top < self._SQUAT * (right - left)
+        to_hips = (bottom - top) * (1 if halved else 0.5)
+        middle = np.array([(left + right) / 2, top + to_hips])
+        places, _ = self._look(image, middle, max(to_hips, (right - left) / 2))
         # It learnt on squares centred on the hips, and two helper points say where that square is.
         places, sure = self._look(image, places[33], float(np.linalg.norm(places[34] - places[33])))
         return _as_openpose(places, sure, _OF_BLAZEPOSE, image)
