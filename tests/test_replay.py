@@ -70,7 +70,8 @@ def test_options_and_the_prompt_override_the_recipe():
             expected
         )
     genkit("replay", picture, "--stepz", 3).refused("--steps")
-    genkit("replay", picture, "-o", picture, "--force").refused("picture to replay")
+    genkit("replay", picture, "-o", picture.stem, "--force").refused("picture to replay")
+    assert len(genkit("batch", stdin=f"replay {picture} -s 2\nreplay {picture} -s 3").paths) == 2
 
 
 def test_a_changed_or_missing_model_is_named(monkeypatch):
@@ -123,7 +124,7 @@ def test_a_recipe_cannot_add_an_option():
         "--balance",
     }
     again = genkit("replay", "theirs.png")
-    assert again.path == Path("theirs-again.png") and "pixels differ" in again.err
+    assert again.path == Path("o-cat-png-1.png") and "pixels differ" in again.err
 
 
 @pytest.mark.parametrize(

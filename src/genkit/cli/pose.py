@@ -65,10 +65,8 @@ def run(
     require_range("--fps", fps, 0.1, 50)
     opened, files = open_run(model, "pose"), posing.pose_files(pose)
     inputs = [file for path in (photo, *files) for file in photos.with_annotations(path)]
-    name, animated = (
-        slug(f"{photo.stem} as {pose.stem.removesuffix('_keypoints')}"),
-        pose.is_dir() and not frames,
-    )
+    name = slug(f"{photo.stem} as {pose.stem.removesuffix('_keypoints')}")
+    animated = pose.is_dir() and not frames
     as_gif = (destination.output or "").lower().endswith(".gif")
     if animated and Path(destination.output or "").suffix.lower() in (".mp4", ".webm", ".webp"):
         raise InputError(

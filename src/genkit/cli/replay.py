@@ -1,7 +1,6 @@
 import re
 import shlex
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -48,16 +47,17 @@ def replay(
         words = [re.sub(r"^--prompt=", "", word) for word in words if word != "--prompt"]
     asked = commands.call([*name, *words])
     call = command_for(picture, recipe, asked, size)
-    place = destination.output
-    if destination.names_a_folder and "frame" not in recipe:
-        place = str(_unused(Path(place or "."), picture))
-    elif place and Path(place).exists() and picture.samefile(place):
-        raise InputError(f"{place} is the picture to replay. Choose another name with -o.")
-    call = replace(call, options=(*call.options, *([("--output", place)] if place else [])))
+    place = destination.output or "./"
+    if described["format"] == "GIF" and destination.names_a_folder:  # only a name asks for one
+        place = str(Path(place, f"{slug(picture.stem)}-again.gif"))
+    call = replace(call, options=(*call.options, ("--output", place)))
     invocation = commands.parse(call.words).with_flags(
         as_json=report.as_json, force=destination.force
     )
-    yield invocation.check()
+    targets = invocation.check()
+    if any(one.replace and one.path.samefile(picture) for one in targets):
+        raise InputError(f"{picture} is the picture to replay. Choose another name with -o.")
+    yield targets
     if dry_run:
         report.result([printable(shlex.join(["genkit", *call.words]))], {"command": call.words})
         return
@@ -71,12 +71,6 @@ def replay(
         invocation.run()
     if asked == Call(asked.command) and not any(made.values()):
         progress.notice(f"The pixels differ from those of {picture}. {_why(recipe, list(made))}")
-
-
-def _unused(folder: Path, picture: Path) -> Path:
-    stem, suffix = f"{slug(picture.stem)}-again", ".gif" if picture.suffix == ".gif" else ".png"
-    names = (folder / f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-    return next(path for path in names if not path.exists())
 
 
 def _frames(path: Path) -> list[bytes]:
