@@ -89,7 +89,7 @@ def _running(
     ] = False,
     prediction: Predicts = None,
     compiled: Annotated[
-        bool, option(MODEL, "Start slowly, then run faster: for long batches.", "--compile")
+        bool, option(MODEL, "Compile the U-Net first: for long batches.", "--compile")
     ] = False,
 ) -> ModelChoice:
     adapters = tuple(map(Lora.parse, loras or ()))
