@@ -1,5 +1,4 @@
 import platform
-import shutil
 from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +19,7 @@ from genkit.qr import decoders
 from genkit.qr.settings import DEFAULT_CONTROLNET
 from genkit.runtime import device, models
 from genkit.runtime.errors import GenkitError
+from genkit.runtime.output import free_space
 
 
 class Use(StrEnum):
@@ -83,5 +83,4 @@ def _fetched(name: str) -> bool:
 
 
 def _free(folder: Path) -> float:
-    existing = next(place for place in (folder, *folder.parents) if place.exists())
-    return round(shutil.disk_usage(existing).free / 1e9, 1)
+    return round(free_space(folder) / 1e9, 1)

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -109,7 +109,8 @@ def run(
     people.require_readable(paths)
     yield [target, *([sheet] if sheet else [])]
     estimators = replace(estimators, parser=parser)
-    read = partial(photos.read_photo, estimates=estimators, with_parse=True, labels=labels)
+    # One photo may give several garments, and estimating its annotations is slow.
+    read = cache(partial(photos.read_photo, estimates=estimators, with_parse=True, labels=labels))
     wearer, borrowed = read(photo), [Layer(part, read(path)) for part, path in donors]
     outfit = wardrobe.plan_outfit(wearer, borrowed, asked, over)
     poses = posing.read_poses(pose, estimators) if pose else None

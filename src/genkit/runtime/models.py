@@ -43,8 +43,7 @@ def locate(name: str, needed: FileChooser) -> Path:
                 f" Did you mean {n}?" for n in difflib.get_close_matches(name, built_in_names(), 1)
             )
         )
-    owner, repository, *inside = name.split("/")
-    return _fetch(f"{owner}/{repository}", PurePosixPath(*inside), needed)
+    return _fetch(*_split(name), needed)
 
 
 @contextmanager
@@ -62,9 +61,9 @@ def at_hand(name: str) -> Path | None:
         return BUILT_IN / name
     if not _is_hub_id(name):
         return None
-    owner, repository, *inside = name.split("/")
-    cached = _cached(f"{owner}/{repository}")
-    place = cached and cached.joinpath(*inside)
+    repository, inside = _split(name)
+    cached = _cached(repository)
+    place = cached and cached / inside
     files = [place, *place.rglob("*")] if place else []
     return place if any(f.suffix in WEIGHT_SUFFIXES and f.is_file() for f in files) else None
 
@@ -91,6 +90,12 @@ def _is_hub_id(name: str) -> bool:
         and not parts[1].endswith(WEIGHT_SUFFIXES)
         and not Path(parts[0]).is_dir()  # a mistyped path is not sent to the hub
     )
+
+
+def _split(hub_id: str) -> tuple[str, PurePosixPath]:
+    """The repository, and the path inside it."""
+    owner, repository, *inside = hub_id.split("/")
+    return f"{owner}/{repository}", PurePosixPath(*inside)
 
 
 def _fetch(repository: str, inside: PurePosixPath, needed: FileChooser) -> Path:

@@ -57,7 +57,7 @@ class Target:
         return self
 
     def require_space(self, size: int) -> None:
-        free = shutil.disk_usage(_nearest_existing(self.path.resolve().parent)).free
+        free = free_space(self.path.resolve().parent)
         if free < size:
             raise GenkitError(
                 f"{self.path} needs {size / 1e6:,.0f} MB and its disk has {free / 1e6:,.0f} MB "
@@ -188,6 +188,11 @@ def _refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
         same = path.exists() and source.exists() and path.samefile(source)
         if same or any(place.is_relative_to(real) for place in places):
             raise InputError(f"{path} is or holds the input {source}. Choose another name with -o.")
+
+
+def free_space(folder: Path) -> int:
+    """In bytes, on the disk where the folder is or would be made."""
+    return shutil.disk_usage(_nearest_existing(folder)).free
 
 
 def _nearest_existing(folder: Path) -> Path:
