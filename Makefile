@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENKIT := $(BIN)/genkit
 
-.PHONY: demo test lint test-hub test-full-size mini bench pictures reference
+.PHONY: demo test lint test-hub test-full-size mini annotator bench pictures reference
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -36,10 +36,14 @@ lint: .venv/installed
 mini: .venv/installed
 	$(BIN)/python -m genkit.mini.training build/mini
 
+CCP ?= ../shared/data/people/ccp_full
+annotator: .venv/installed
+	$(BIN)/python -m genkit.person.annotator.training $(CCP) build/annotator
+
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m pip install --quiet --no-deps amzqr  # it pins an old Pillow
-	for name in qr_pictures qr_ablation merge steps planners speed batch pose_ablation tryon_ablation; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in qr_pictures qr_ablation merge steps planners speed batch pose_ablation tryon_ablation annotator warp; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 pictures: .venv/installed
 	$(BIN)/python docs/pictures/make.py

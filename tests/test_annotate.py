@@ -12,12 +12,7 @@ from PIL import Image
 from genkit.metrics import detector
 from genkit.person import joint_models, keypoints, parses
 from genkit.person.data.sets import DataChoice, open_data
-from genkit.person.estimators import (
-    DEFAULT_DETECTOR,
-    DEFAULT_KEYPOINT_MODEL,
-    DEFAULT_PARSER,
-    Estimators,
-)
+from genkit.person.estimators import DETR, SEGFORMER, VITPOSE, Estimators
 from genkit.runtime.errors import InputError
 from tests.conftest import fetched, genkit, needs_shared
 from tests.people import JUMPING, STANDING, saved
@@ -64,7 +59,7 @@ def vitpose(monkeypatch):
     heat[COCO.index("l_wrist")] *= 0.1
     decoder = transformers.models.vitpose.modeling_vitpose.VitPoseSimpleDecoder
     monkeypatch.setattr(decoder, "forward", lambda *arguments, **options: heat[None])
-    return "--keypoint-model", "vitpose"
+    return "--keypoint-model", "vitpose", "--detector", "stand-in"
 
 
 def segformer(labels, says):
@@ -144,7 +139,7 @@ def test_folders_of_people_become_a_data_set(boxes, figures):
             shutil.copy(path, Path("photos", name))
     boxes.clear()
     bare("photos/bob/nobody.png")
-    made = genkit("annotate", "photos", "--data-set", "-o", "data")
+    made = genkit("annotate", "photos", "--data-set", "-o", "data", "--detector", "stand-in")
     assert "no person in photos/bob/nobody.png" in made.err
     data = open_data(DataChoice(made.path), with_parses=True)
     assert (len(data.train.pairs), len(data.test.pairs)) == (12, 6)
@@ -165,17 +160,17 @@ def test_figures_are_the_same_for_a_seed():
 @pytest.mark.hub
 @needs_shared
 def test_the_real_detector_counts_people():
-    fetched(DEFAULT_DETECTOR)
+    fetched(DETR)
     one, other = (np.asarray(Image.open(CCP / "test" / name)) for name in ("0006.jpg", "0012.jpg"))
-    assert Estimators()._only_person(Image.fromarray(one), "")[3] > 230
+    assert Estimators(detector=DETR)._only_person(Image.fromarray(one), "")[3] > 230
     for pixels, said in ((np.hstack([one, other]), "2 people"), (one[:, :30], "no person")):
         with pytest.raises(InputError, match=said):
-            Estimators()._only_person(Image.fromarray(pixels), "")
+            Estimators(detector=DETR)._only_person(Image.fromarray(pixels), "")
 
 
 @pytest.mark.weights
 @needs_shared
-@pytest.mark.parametrize("name", [DEFAULT_KEYPOINT_MODEL, os.environ.get("BLAZEPOSE", "")])
+@pytest.mark.parametrize("name", [VITPOSE, os.environ.get("BLAZEPOSE", "")])
 def test_real_keypoint_models_agree_with_the_data_set(name):
     if not name:
         pytest.skip("BLAZEPOSE does not name pose_landmark_full.tflite")
@@ -194,10 +189,10 @@ def test_real_keypoint_models_agree_with_the_data_set(name):
 @pytest.mark.weights
 @needs_shared
 def test_the_real_parser_agrees_with_the_data_set():
-    fetched(DEFAULT_PARSER)
+    fetched(SEGFORMER)
     test = open_data(DataChoice(CCP), with_parses=True).test
-    parse = Estimators().parse(
-        Image.open(test.pictures[2]), keypoints.to_pixels(test.shares[2], (176, 256))
+    parse = Estimators(parser=SEGFORMER).parse(
+        Image.open(test.pictures[2]), keypoints.to_pixels(test.shares[2], (176, 256)), ""
     )
     found, real = (
         parses.parts_of(p) == parses.Part.BOTTOM

@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,7 @@ from genkit.cli.console import Report
 from genkit.cli.options import OUTPUT, argument, option
 from genkit.mini.figures.data_set import write_figures
 from genkit.person import annotating, photos
-from genkit.person.estimators import DEFAULT_PARSER, Estimators, Unavailable
+from genkit.person.estimators import Estimators, Unavailable
 from genkit.person.posing import photos_in
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError, require_range
@@ -42,19 +41,14 @@ def annotate(
     force: Annotated[
         bool, option(OUTPUT, "Estimate again, and replace annotations.", "--force")
     ] = False,
-    parser: Annotated[
-        str,
-        option(
-            people.ESTIMATING,
-            "A clothes parser, or none for keypoints alone.",
-            envvar="GENKIT_PARSER",
-        ),
-    ] = DEFAULT_PARSER,
     estimators: people.Estimating,
     report: options.Reporting,
 ) -> Work:
-    """Write keypoints and a parse beside each photo, and draw them for checking."""
-    estimators, with_parses = replace(estimators, parser=parser), parser != _NO_PARSER
+    """Write keypoints and a parse beside each photo, and draw them for checking.
+
+    --parser none writes keypoints alone.
+    """
+    with_parses = estimators.parser != _NO_PARSER
     if data_set:
         groups = [group for path in paths for group in annotating.people_in(path)]
         target = Destination(output).new_folder("people")

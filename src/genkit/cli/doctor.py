@@ -13,7 +13,7 @@ from genkit.cli.options import argument, option
 from genkit.cli.outline import outline
 from genkit.diffusion.settings import DEFAULT_MODEL
 from genkit.dualopt.settings import DEFAULT_GROUNDING
-from genkit.person import estimators
+from genkit.person.annotator.weights import BACKBONE
 from genkit.person.dior.settings import PRESETS, Preset
 from genkit.qr import decoders
 from genkit.qr.settings import DEFAULT_CONTROLNET
@@ -30,13 +30,12 @@ class Use(StrEnum):
     TRYON = "tryon"
 
 
-_KEYPOINTS = [estimators.DEFAULT_DETECTOR, estimators.DEFAULT_KEYPOINT_MODEL]
 _DEFAULTS = {
     Use.GENERATE: [DEFAULT_MODEL],
     Use.DUALOPT: [DEFAULT_GROUNDING],
     Use.QRART: [DEFAULT_MODEL, DEFAULT_CONTROLNET],
-    Use.POSE: _KEYPOINTS,
-    Use.TRYON: [*_KEYPOINTS, estimators.DEFAULT_PARSER, PRESETS[Preset.SMALL].features],
+    Use.POSE: [BACKBONE],
+    Use.TRYON: [BACKBONE, PRESETS[Preset.SMALL].features],
 }
 
 

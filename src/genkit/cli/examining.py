@@ -10,13 +10,15 @@ from genkit.cli.command import Group
 from genkit.cli.console import Report
 from genkit.cli.options import OUTPUT, option
 from genkit.metrics.scoring import Inception
-from genkit.runtime.device import Hardware, Precision
+from genkit.person.backends import BackendChoice
+from genkit.person.runs import Method
+from genkit.runtime.device import Precision, choose
 from genkit.runtime.errors import require_range
 from genkit.runtime.output import Destination, Target
 
 if TYPE_CHECKING:
     from genkit.metrics.perception import Perception
-    from genkit.person.measuring import Evaluation
+    from genkit.person.evaluation.measuring import Evaluation
 
 
 MEASURES = "Measures"
@@ -35,12 +37,15 @@ class Examining:
     def targets(self) -> list[Target]:
         return [self.sheet] if self.sheet else []
 
-    def perception(self, hardware: Hardware) -> "Perception | None":
+    def backend(self, model: str | None, method: Method) -> BackendChoice:
+        return BackendChoice.of(model, method, True, self.device, self.dtype if model else None)
+
+    def perception(self) -> "Perception | None":
         if not self.sample:
             return None
         from genkit.metrics.perception import Perception
 
-        return Perception(hardware, self.inception)
+        return Perception(choose(self.device, self.dtype), self.inception)
 
     def show(
         self, evaluation: "Evaluation", perception: "Perception | None", report: Report

@@ -2,21 +2,17 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from genkit.cli import options
 from genkit.cli.command import Group
-from genkit.cli.options import MODEL, argument, option
+from genkit.cli.options import MODEL, OUTPUT, argument, option
 from genkit.diffusion.settings import Size
-from genkit.person import estimators
 from genkit.person.data.sets import DataChoice
-from genkit.person.estimators import Estimators
+from genkit.person.estimators import BUILT_IN, Estimators
 from genkit.person.parses import Labels
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import open_picture
-
-if TYPE_CHECKING:
-    pass
 
 DATA, ESTIMATING = "Data", "Estimating annotations"
 PhotoPath = Annotated[Path, argument("A photo of one person, of any size.")]
@@ -24,12 +20,14 @@ RunName = Annotated[
     str | None,
     option(
         MODEL,
-        "A folder from train, a hub id, or mini (drawn figures only).",
+        "A trained model: a folder from train, a hub id, or mini (drawn figures only). "
+        "Default: warp the photos' own pixels.",
         "-m",
         "--model",
         metavar="RUN",
     ),
 ]
+NoCheck = Annotated[bool, option(OUTPUT, "Save a warp even if it fails its check.", "--no-check")]
 LabelsOption = Annotated[
     Labels | None, option(DATA, "The numbering of parses that do not tell their own.")
 ]
@@ -54,15 +52,25 @@ def _estimators(
     keypoint_model: Annotated[
         str,
         option(
-            ESTIMATING, "A ViTPose model, or BlazePose's .tflite.", envvar="GENKIT_KEYPOINT_MODEL"
+            ESTIMATING,
+            "What finds the joints: built-in, a ViTPose model, or BlazePose's .tflite.",
+            envvar="GENKIT_KEYPOINT_MODEL",
         ),
-    ] = estimators.DEFAULT_KEYPOINT_MODEL,
+    ] = BUILT_IN,
+    parser: Annotated[
+        str,
+        option(
+            ESTIMATING,
+            "What labels the clothes: built-in, or a model with LIP's or ATR's labels.",
+            envvar="GENKIT_PARSER",
+        ),
+    ] = BUILT_IN,
     detector: Annotated[
-        str, option(ESTIMATING, "What finds the person.")
-    ] = estimators.DEFAULT_DETECTOR,
+        str, option(ESTIMATING, "What finds the person: built-in, or an object detector.")
+    ] = BUILT_IN,
     device: options.Device = None,
 ) -> Estimators:
-    return Estimators(keypoint_model, detector=detector, device=device)
+    return Estimators(keypoint_model, parser, detector, device)
 
 
 Data = Annotated[DataChoice, Group(_data)]

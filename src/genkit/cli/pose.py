@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +7,10 @@ from genkit.cli.command import Work
 from genkit.cli.options import OUTPUT, option
 from genkit.cli.training import TRAINING
 from genkit.person import photos, posing
+from genkit.person.backends import BackendChoice
 from genkit.person.data.sets import open_data
+from genkit.person.estimators import Estimators
 from genkit.person.pg2.settings import PRESETS, Preset
-from genkit.person.runs import open_run
-from genkit.runtime import keeping
-from genkit.runtime.device import choose
 from genkit.runtime.errors import InputError, require_range
 from genkit.runtime.output import Target, slug
 from genkit.runtime.recipe import Animation
@@ -56,14 +54,17 @@ def run(
     frames: Annotated[
         bool, option(OUTPUT, "A picture for each pose, and no animation.", "--frames")
     ] = False,
+    no_check: people.NoCheck = False,
     dtype: options.Dtype = None,
+    labels: people.LabelsOption = None,
     estimators: people.Estimating,
     destination: options.Output,
     report: options.Reporting,
 ) -> Work:
     """Draw the person in a photo in another pose."""
     require_range("--fps", fps, 0.1, 50)
-    opened, files = open_run(model, "pose"), posing.pose_files(pose)
+    backend = BackendChoice.of(model, "pose", not no_check, estimators.device, dtype)
+    files = posing.pose_files(pose)
     inputs = [file for path in (photo, *files) for file in photos.with_annotations(path)]
     name = slug(f"{photo.stem} as {pose.stem.removesuffix('_keypoints')}")
     animated = pose.is_dir() and not frames
@@ -79,15 +80,9 @@ def run(
     targets = [destination.file(f"{name}-{n}".rstrip("-") + suffix, inputs, n) for n in numbers]
     people.require_readable([photo, *files])
     yield targets
-    source, poses = photos.read_photo(photo, estimators), posing.read_poses(pose, estimators)
-
-    from genkit.person.pg2.transfer import PoseModel
-
-    hardware = choose(estimators.device, dtype)
-    loaded = keeping.kept(
-        "pose", (opened.identity, hardware), partial(PoseModel.load, opened, hardware)
-    )
-    made = loaded.transfer(source, poses)
+    poser = backend.poser()
+    source = photos.read_photo(photo, estimators, poser.needs_parse, labels)
+    made = poser.transfer(source, posing.read_poses(pose, estimators))
     if animated:
         images = [picture.image for picture in made]
         made = [Animation(images[0], made[0].recipe | {"fps": fps}, images[1:], as_gif)]
@@ -105,16 +100,15 @@ def evaluate(
     measuring: examining.Measuring,
     report: options.Reporting,
 ) -> Work:
-    """Measure a model on a data set's test pairs, beside controls and trivial baselines."""
-    opened, data = open_run(model, "pose"), open_data(choice)
+    """Measure the warp or a model on a data set's test pairs, beside trivial baselines."""
+    backend, data = measuring.backend(model, "pose"), open_data(choice)
     data.split("test", paired=True)
     yield measuring.targets
 
-    from genkit.person.pg2.evaluation import evaluate
-    from genkit.person.pg2.transfer import PoseModel
+    from genkit.person.evaluation.pose import evaluate
 
-    hardware = choose(measuring.device, measuring.dtype)
-    loaded, perception = PoseModel.load(opened, hardware), measuring.perception(hardware)
-    measuring.show(
-        evaluate(loaded, data, perception, measuring.sample, measuring.most), perception, report
+    perception, estimators = measuring.perception(), Estimators(device=measuring.device)
+    found = evaluate(
+        backend.poser(), data, estimators, perception, measuring.sample, measuring.most
     )
+    measuring.show(found, perception, report)

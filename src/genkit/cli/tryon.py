@@ -8,15 +8,13 @@ from genkit.cli.command import Group, Work
 from genkit.cli.options import OUTPUT, option
 from genkit.cli.training import TRAINING
 from genkit.person import photos, posing
+from genkit.person.backends import BackendChoice
 from genkit.person.data.sets import open_data
 from genkit.person.dior import wardrobe
 from genkit.person.dior.settings import PRESETS, Preset, Safe
 from genkit.person.dior.wardrobe import Layer
-from genkit.person.estimators import DEFAULT_PARSER
+from genkit.person.explain import explain as explained
 from genkit.person.parses import GARMENTS, Part
-from genkit.person.runs import open_run
-from genkit.runtime import keeping
-from genkit.runtime.device import choose
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import Target, slug
 
@@ -81,26 +79,20 @@ def run(
     explain: Annotated[
         bool, option(OUTPUT, "Also save the inputs, masks and result.", "--explain")
     ] = False,
+    no_check: people.NoCheck = False,
     dtype: options.Dtype = None,
     labels: people.LabelsOption = None,
-    parser: Annotated[
-        str,
-        option(
-            people.ESTIMATING,
-            "A clothes parser with LIP's or ATR's labels.",
-            envvar="GENKIT_PARSER",
-        ),
-    ] = DEFAULT_PARSER,
     estimators: people.Estimating,
     destination: options.Output,
     report: options.Reporting,
 ) -> Work:
-    """Dress the person in a photo in garments from other photos."""
+    """Dress the person in a photo in garments from other photos, worn or laid flat."""
     if not (donors or pose or order):
         raise InputError(
             "Say what to change: --top, --bottom, --jacket, --hair, --order or --pose."
         )
-    opened, asked = open_run(model, "tryon"), [] if order is None else wardrobe.parse_order(order)
+    backend = BackendChoice.of(model, "tryon", not no_check, estimators.device, dtype)
+    asked = [] if order is None else wardrobe.parse_order(order)
     paths = [photo, *(path for _, path in donors), *([pose] if pose else [])]
     inputs = [file for path in paths for file in photos.with_annotations(path)]
     name = slug(" ".join([photo.stem, "in", *(f"{path.stem} {part}" for part, path in donors)]))
@@ -108,21 +100,14 @@ def run(
     sheet = destination.file(f"{name}-explained.png", inputs, "explained") if explain else None
     people.require_readable(paths)
     yield [target, *([sheet] if sheet else [])]
-    estimators = replace(estimators, parser=parser)
     # One photo may give several garments, and estimating its annotations is slow.
-    read = cache(partial(photos.read_photo, estimates=estimators, with_parse=True, labels=labels))
-    wearer, borrowed = read(photo), [Layer(part, read(path)) for part, path in donors]
-    outfit = wardrobe.plan_outfit(wearer, borrowed, asked, over)
+    read = cache(partial(photos.read_donor, estimates=estimators, labels=labels))
+    wearer = photos.read_photo(photo, estimators, with_parse=True, labels=labels)
+    borrowed = [Layer(part, read(path)) for part, path in donors]
     poses = posing.read_poses(pose, estimators) if pose else None
-
-    from genkit.person.dior.dressing import TryOnModel
-    from genkit.person.dior.explain import explain as explained
-
-    hardware = choose(estimators.device, dtype)
-    loaded = keeping.kept(
-        "tryon", (opened.identity, hardware), partial(TryOnModel.load, opened, hardware)
-    )
-    fitting = loaded.dress(outfit, poses)
+    dresser = backend.dresser()
+    outfit = wardrobe.plan_outfit(wearer, borrowed, asked, over, dresser.relabels)
+    fitting = dresser.dress(outfit, poses)
     pictures.save(fitting.picture, target, report)
     if sheet:
         pictures.save(explained(outfit, fitting), sheet, report)
@@ -136,16 +121,15 @@ def evaluate(
     measuring: examining.Measuring,
     report: options.Reporting,
 ) -> Work:
-    """Measure a model on a data set's test photos, beside trivial baselines."""
-    opened, data = open_run(model, "tryon"), open_data(replace(choice, labels=labels), True)
+    """Measure the warp or a model on a data set's test photos, beside trivial baselines."""
+    backend = measuring.backend(model, "tryon")
+    data = open_data(replace(choice, labels=labels), True)
     data.split("test")
     yield measuring.targets
 
-    from genkit.person.dior.dressing import TryOnModel
-    from genkit.person.dior.evaluation import evaluate
+    from genkit.person.evaluation.tryon import evaluate
 
-    hardware = choose(measuring.device, measuring.dtype)
-    loaded, perception = TryOnModel.load(opened, hardware), measuring.perception(hardware)
-    measuring.show(
-        evaluate(loaded, data, perception, measuring.sample, measuring.most), perception, report
-    )
+    # Only a trained model redraws whole pictures, which is what the networks measure.
+    perception = measuring.perception() if backend.run else None
+    found = evaluate(backend.dresser(), data, perception, measuring.sample, measuring.most)
+    measuring.show(found, perception, report)

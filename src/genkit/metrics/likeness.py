@@ -62,7 +62,7 @@ class Tally:
             self._features[kind] += self._perception.features(pictures, logits=kind.endswith("is"))
 
     def result(self) -> dict[str, float | None]:
-        scores: dict[str, float | None] = {"n": max(map(len, self._values.values()))}
+        scores: dict[str, float | None] = {"n": max(map(len, self._values.values()), default=0)}
         scores |= {name: statistics.fmean(v) if v else None for name, v in self._values.items()}
         if self._perception:
             scores |= self._perception.scores(self._features)

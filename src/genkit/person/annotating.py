@@ -12,7 +12,6 @@ from PIL import Image
 from genkit.person import keypoints, parses, photos
 from genkit.person.data.writing import SplitWriter
 from genkit.person.framing import Staging
-from genkit.person.keypoints import Pose
 from genkit.person.photos import Estimates, Photo
 from genkit.person.posing import photos_in
 from genkit.runtime import progress
@@ -33,7 +32,7 @@ def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) ->
     file = photos.keypoints_beside(path)
     if force or not file.exists():
         image, target = read_picture(path), Target(file, replace=force).writable()
-        pose = Pose(estimates.keypoints(image, str(path)), image.size)
+        pose = estimates.keypoints(image, str(path))
         target.write(partial(keypoints.write_pose, pose))
     photo = photos.read_photo(path, estimates)
     yield file
@@ -41,7 +40,7 @@ def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) ->
     if with_parse:
         if force or not file.exists():
             target = Target(file, replace=force).writable()
-            parse = parses.as_picture(estimates.parse(photo.image, photo.points))
+            parse = parses.as_picture(estimates.parse(photo.image, photo.points, str(path)))
             target.write(partial(parse.save, format="PNG"))
         yield file
 

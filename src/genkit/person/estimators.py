@@ -1,27 +1,33 @@
-"""Pretrained models that annotate a photo. Each loads when it is first needed."""
+"""The models that annotate a photo: ours, or those that the user names. Each loads when needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 from PIL import Image, ImageOps
 
 from genkit.metrics.detection import Edges
 from genkit.person import keypoints
-from genkit.person.keypoints import Points
+from genkit.person.keypoints import Joint, Points, Pose
 from genkit.person.parses import Parse
-from genkit.runtime import device, keeping
+from genkit.runtime import device, keeping, progress
 from genkit.runtime.device import Hardware, Precision
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.models import public_name
 from genkit.runtime.recipe import Recipe
 
-DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-DEFAULT_KEYPOINT_MODEL = "usyd-community/vitpose-base-simple"
-DEFAULT_PARSER = "mattmdjaga/segformer_b2_clothes"
+if TYPE_CHECKING:
+    from genkit.person.annotator.inference import Annotation, Annotator
+
+BUILT_IN = "built-in"
+DETR = "facebook/detr-resnet-50"
+VITPOSE = "usyd-community/vitpose-base-simple"
+SEGFORMER = "mattmdjaga/segformer_b2_clothes"
 _SMALLEST_VIEW = 256
 _BYSTANDER = 0.4  # of the largest person's area; anyone smaller is ignored
+_SURE_JOINTS, _SURE_PARSE = 0.5, 0.78  # mean confidences, below which a result is doubtful
 
 Loaded = TypeVar("Loaded")
 
@@ -32,31 +38,53 @@ class Unavailable(GenkitError):
 
 @dataclass(frozen=True)
 class Estimators:
-    keypoint_model: str = DEFAULT_KEYPOINT_MODEL
-    parser: str = DEFAULT_PARSER
-    detector: str = DEFAULT_DETECTOR
+    keypoint_model: str = BUILT_IN
+    parser: str = BUILT_IN
+    detector: str = BUILT_IN
     device: str | None = None
+    # The built-in network gives joints and parse at once, and they are asked for in turn.
+    _last: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
     def hardware(self) -> Hardware:
         return device.choose(self.device, Precision.FP32)
 
-    def keypoints(self, image: Image.Image, name: str) -> Points:
-        from genkit.person import joint_models
-
+    def keypoints(self, image: Image.Image, name: str) -> Pose:
         box = self._only_person(image, name)
-        find = self._loaded(
-            joint_models.load, self.keypoint_model, "--keypoint-model", "keypoints.json"
-        )
-        points = find(image, box)
-        if keypoints.seen(points).sum() < keypoints.FEWEST_JOINTS:
-            raise InputError(f"Too little of the person in {name} shows. Use a clearer photo.")
-        return points
+        if self.keypoint_model == BUILT_IN:
+            self._last[:] = image, self._annotator().annotate(image, _whole(box))
+            pose: Pose = self._last[1].pose
+        else:
+            from genkit.person import joint_models
 
-    def parse(self, image: Image.Image, points: Points) -> Parse:
-        from genkit.person.clothes_parser import ClothesParser
+            find = self._loaded(
+                joint_models.load, self.keypoint_model, "--keypoint-model", "keypoints.json"
+            )
+            pose = Pose(find(image, box), image.size)
+        seen = keypoints.seen(pose.points)
+        if seen.sum() < keypoints.FEWEST_JOINTS:
+            raise keypoints.Nobody(f"Too little of a person shows in {name}. Use a clearer photo.")
+        seen[Joint.R_EYE :] = False
+        if pose.confidence is not None and pose.confidence[seen].mean() < _SURE_JOINTS:
+            _doubt(f"keypoints of {name} are", f"--keypoint-model {VITPOSE}")
+        return pose
 
-        return self._loaded(ClothesParser, self.parser, "--parser", "parse.png")(image, points)
+    def parse(self, image: Image.Image, points: Points, name: str) -> Parse:
+        if self.parser != BUILT_IN:
+            from genkit.person.clothes_parser import ClothesParser
+
+            return self._loaded(ClothesParser, self.parser, "--parser", "parse.png")(image, points)
+        found = self._annotation(image, points)
+        if not found.parse.any():
+            raise InputError(
+                f"Found no person at the keypoints of {name}. Check that they are its own."
+            )
+        if found.parse_confidence < _SURE_PARSE:
+            _doubt(f"parse of {name} is", f"--parser {SEGFORMER}")
+        return found.parse
+
+    def garment(self, image: Image.Image) -> Parse:
+        return self._annotator().garment(image)
 
     def names(self, parse: bool) -> Recipe:
         if parse:
@@ -66,18 +94,21 @@ class Estimators:
             "detector": public_name(self.detector),
         }
 
-    def _only_person(self, image: Image.Image, name: str) -> Edges:
-        from genkit.metrics.detector import PretrainedDetector
+    def _annotation(self, image: Image.Image, points: Points) -> "Annotation":
+        if self._last and self._last[0] == image:
+            found: Annotation = self._last[1]
+            self._last.clear()
+            return found
+        annotator, (x, y) = self._annotator(), np.nanmedian(points, axis=0)
+        people = [box for box, _ in annotator.people(image)]
+        around = (box for box in people if box[0] <= x <= box[2] and box[1] <= y <= box[3])
+        return annotator.annotate(image, next(around, (0, 0, *image.size)))
 
-        detector = self._loaded(PretrainedDetector, self.detector, "--detector", "keypoints.json")
-        # The detector would enlarge a small crop until it saw only blur.
-        margin = max(_SMALLEST_VIEW - max(image.size), 0) // 2
-        found = detector.boxes(ImageOps.expand(image, margin, "gray"), ["person"]).get("person", [])
-        boxes = [(a - margin, b - margin, c - margin, d - margin) for a, b, c, d in found]
-        areas = [(right - left) * (bottom - top) for left, top, right, bottom in boxes]
-        people = [
-            box for box, area in zip(boxes, areas, strict=True) if area > _BYSTANDER * max(areas)
-        ]
+    def _only_person(self, image: Image.Image, name: str) -> Edges:
+        found = (
+            self._annotator().people(image) if self.detector == BUILT_IN else self._detected(image)
+        )
+        people = [box for box, area in found if area > _BYSTANDER * max(a for _, a in found)]
         if not people:
             raise keypoints.Nobody(
                 f"Found no person in {name}. Use an upright photo that shows one clearly."
@@ -86,6 +117,26 @@ class Estimators:
             raise InputError(f"Found {len(people)} people in {name}. Crop it to one.")
         return people[0]
 
+    def _detected(self, image: Image.Image) -> list[tuple[Edges, float]]:
+        from genkit.metrics.detector import PretrainedDetector
+
+        detector = self._loaded(PretrainedDetector, self.detector, "--detector", "keypoints.json")
+        # The detector would enlarge a small crop until it saw only blur.
+        margin = max(_SMALLEST_VIEW - max(image.size), 0) // 2
+        found = detector.boxes(ImageOps.expand(image, margin, "gray"), ["person"]).get("person", [])
+        return [
+            ((a - margin, b - margin, c - margin, d - margin), (c - a) * (d - b))
+            for a, b, c, d in found
+        ]
+
+    def _annotator(self) -> "Annotator":
+        from genkit.person.annotator.inference import Annotator
+
+        try:
+            return keeping.kept("annotator", self.hardware, partial(Annotator, self.hardware))
+        except GenkitError as error:
+            raise _unavailable(error, "") from error
+
     def _loaded(
         self, kind: Callable[[str, Hardware], Loaded], name: str, option: str, file: str
     ) -> Loaded:
@@ -93,9 +144,25 @@ class Estimators:
         try:
             return keeping.kept(option, (name, hardware), partial(kind, name, hardware))
         except GenkitError as error:
-            failure = Unavailable(
-                f"{error} Name another with {option} (docs/people.md lists some), "
+            advice = (
+                f" Name another with {option} (docs/people.md lists some), "
                 f"or put PHOTO_{file} beside the photo."
             )
-            failure.exit_code = error.exit_code
-            raise failure from error
+            raise _unavailable(error, advice) from error
+
+
+def _whole(box: Edges) -> tuple[int, int, int, int]:
+    left, top, right, bottom = map(round, box)
+    return left, top, right, bottom
+
+
+def _unavailable(error: GenkitError, advice: str) -> Unavailable:
+    failure = Unavailable(f"{error}{advice}")
+    failure.exit_code = error.exit_code
+    return failure
+
+
+def _doubt(what: str, option: str) -> None:
+    progress.notice(
+        f"The {what} doubtful. Check and correct what `genkit annotate` writes, or try {option}."
+    )

@@ -43,6 +43,7 @@ class Nobody(InputError):
 class Pose:
     points: Points  # in pixels
     canvas: Extent | None = None  # the picture that they were measured on, if that is known
+    confidence: NDArray[np.float32] | None = None  # of each joint, from 0 to 1
 
 
 def seen(points: Points) -> NDArray[np.bool_]:
@@ -63,6 +64,17 @@ def torso(points: Points) -> Points:
     right, left = points[..., Joint.R_HIP, :], points[..., Joint.L_HIP, :]
     hips = (np.fmin(right, left) + np.fmax(right, left)) / 2
     return np.stack([points[..., Joint.NECK, :], hips], axis=-2)
+
+
+def distance_to_bones(places: NDArray[np.floating], chain: Points) -> NDArray[np.floating]:
+    """From each of `places` (..., 2) to the line through the joints that are seen; inf if none."""
+    chain = chain[seen(chain)]
+    nearest = np.full(places.shape[:-1], np.inf)
+    for start, end in zip(chain, [*chain[1:], *chain[-1:]], strict=True):
+        bone, offset = end - start, places - start
+        along = (offset @ bone / max(bone @ bone, 1e-6)).clip(0, 1)
+        nearest = np.minimum(nearest, np.linalg.norm(offset - along[..., None] * bone, axis=-1))
+    return nearest
 
 
 def require_upright(points: Points, name: object) -> None:
@@ -130,9 +142,10 @@ def _body(numbers: NDArray[np.float32], path: Path) -> Points:
 
 
 def write_pose(pose: Pose, path: Path) -> None:
+    confidence = [1] * len(Joint) if pose.confidence is None else pose.confidence.tolist()
     triples = [
-        (round(x, 2), round(y, 2), 1) if there else (0, 0, 0)
-        for (x, y), there in zip(pose.points.tolist(), seen(pose.points), strict=True)
+        (0, 0, 0) if np.isnan(x) else (round(x, 2), round(y, 2), round(sure, 3))
+        for (x, y), sure in zip(pose.points.tolist(), confidence, strict=True)
     ]
     stored: dict[str, Any] = {
         "version": 1.3,  # OpenPose's

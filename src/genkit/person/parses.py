@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
-from genkit.person.keypoints import Extent, Points, seen, torso
+from genkit.person.keypoints import Extent, Points, distance_to_bones, seen, torso
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import open_picture
 
-Parse = NDArray[np.uint8]  # (height, width), in LIP's numbers
+Parse = NDArray[np.uint8]  # (height, width), in LIP's numbers, and 20 for a bag
 
 
 class Labels(StrEnum):
@@ -27,6 +27,21 @@ class Part(IntEnum):
         return self.name.lower()
 
 
+class Label(IntEnum):
+    """LIP's numbers, and one more."""
+
+    BACKGROUND, HAT, HAIR, GLOVE, SUNGLASSES = 0, 1, 2, 3, 4
+    UPPER_CLOTHES, DRESS, COAT, SOCKS, PANTS = 5, 6, 7, 8, 9
+    JUMPSUIT, SCARF, SKIRT, FACE, LEFT_ARM = 10, 11, 12, 13, 14
+    RIGHT_ARM, LEFT_LEG, RIGHT_LEG, LEFT_SHOE, RIGHT_SHOE = 15, 16, 17, 18, 19
+    BAG = 20
+
+
+ARMS, LEGS = (Label.RIGHT_ARM, Label.LEFT_ARM), (Label.RIGHT_LEG, Label.LEFT_LEG)
+SHOES = (Label.RIGHT_SHOE, Label.LEFT_SHOE)
+SKIN = (Label.FACE, *ARMS, *LEGS)
+UPPER_GARMENTS = (Label.UPPER_CLOTHES, Label.DRESS, Label.COAT, Label.JUMPSUIT)
+CLOTHES = (*UPPER_GARMENTS, Label.PANTS, Label.SKIRT)
 GARMENTS = (Part.TOP, Part.BOTTOM, Part.JACKET, Part.HAIR)
 UNTUCKED = (Part.BOTTOM, Part.TOP, Part.JACKET, Part.HAIR)
 
@@ -52,12 +67,13 @@ LIP = {
     "rightleg": Part.SKIN,
     "leftshoe": Part.SHOES,
     "rightshoe": Part.SHOES,
+    "bag": Part.BACKGROUND,
 }
 ATR = (  # noqa: SIM905
     "background hat hair sunglasses upperclothes skirt pants dress belt leftshoe rightshoe face "
     "leftleg rightleg leftarm rightarm bag scarf"
 ).split()
-_NEAREST_IN_LIP = {"belt": "pants", "bag": "background"}
+_NEAREST_IN_LIP = {"belt": "pants"}
 _PART_OF_LABEL = np.array(list(LIP.values()), np.uint8)
 # Of the person's area. Less is a cuff, a collar or a parser's slip.
 _SMALLEST = {Part.TOP: 0.03, Part.BOTTOM: 0.03, Part.JACKET: 0.03, Part.HAIR: 0.01}
@@ -80,7 +96,7 @@ def read_indices(path: Path) -> NDArray[np.uint8]:
             indices = indices[..., 0]  # an editor has saved grey as colour
         if stored.format == "JPEG" or indices.ndim != 2 or indices.max() >= len(LIP):
             raise InputError(
-                f"{path} is not a parse: a palette or grey PNG of label numbers from 0 to 19. "
+                f"{path} is not a parse: a palette or grey PNG of label numbers from 0 to 20. "
                 "A coloured rendering of one will not do."
             )
     return indices.astype(np.uint8)
@@ -113,7 +129,22 @@ def labels_of(
 def as_lip(indices: NDArray[np.uint8], labels: Labels) -> Parse:
     if labels is Labels.LIP:
         return indices
-    return np.array([lip_number(name) for name in ATR] + [0, 0], np.uint8)[indices]
+    return np.array([lip_number(name) for name in ATR] + [0] * 3, np.uint8)[indices]
+
+
+def with_sides(parse: Parse, points: Points) -> Parse:
+    """Each pixel of an arm, a leg or a shoe takes the side of the nearer limb."""
+    sided = parse.copy()
+    for pair, right, left in ((ARMS, 2, 5), (LEGS, 8, 11), (SHOES, 8, 11)):
+        rows, columns = np.nonzero(np.isin(parse, pair))
+        places = np.column_stack([columns, rows]).astype(np.float32)
+        to_right, to_left = (distance_to_bones(places, points[n : n + 3]) for n in (right, left))
+        sided[rows, columns] = np.where(to_right < to_left, *pair)
+    return sided
+
+
+def commonest(labels: NDArray[np.uint8]) -> int:
+    return int(np.bincount(labels.ravel(), minlength=1).argmax())
 
 
 def resized(parse: Parse, extent: Extent) -> Parse:
@@ -139,7 +170,7 @@ def wearing_order(parts: NDArray[np.uint8], shares: Points) -> list[Part]:
 def as_picture(parse: Parse) -> Image.Image:
     """A palette picture: the numbers for programs, and colours for people."""
     picture = Image.fromarray(parse)
-    colours = [ImageColor.getrgb(f"hsv({n * 137 % 360},85%,{70 + n % 2 * 30}%)") for n in range(20)]
+    colours = [ImageColor.getrgb(f"hsv({n * 137 % 360},85%,{70 + n % 2 * 30}%)") for n in Label]
     picture.putpalette([0, 0, 0, *(value for colour in colours[1:] for value in colour)])
     return picture
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from genkit.person import keypoints, parses
-from genkit.person.keypoints import Extent, Points
+from genkit.person.keypoints import Extent, Joint, Nobody, Points, Pose
 from genkit.person.parses import Labels, Parse
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import read_cut_out, read_picture, upright_size
@@ -19,8 +19,9 @@ _SAME_SHAPE = 0.03
 
 
 class Estimates(Protocol):
-    def keypoints(self, image: Image.Image, name: str) -> Points: ...
-    def parse(self, image: Image.Image, points: Points) -> Parse: ...
+    def keypoints(self, image: Image.Image, name: str) -> Pose: ...
+    def parse(self, image: Image.Image, points: Points, name: str) -> Parse: ...
+    def garment(self, image: Image.Image) -> Parse: ...
     def names(self, parse: bool) -> Recipe: ...
 
 
@@ -35,6 +36,11 @@ class Photo:
     @property
     def name(self) -> str:
         return str(self.origin.get("name", "The photo"))
+
+    @property
+    def has_wearer(self) -> bool:
+        """Whether it shows a person, and not only a garment."""
+        return bool(keypoints.seen(self.points).any())
 
     def parts(self) -> NDArray[np.uint8]:
         if self.parse is None:
@@ -61,16 +67,40 @@ def read_photo(
     if (file := keypoints_beside(path)).exists():
         points, origin["keypoints"] = _stored_points(file, image.size), describe_input(file)
     else:
-        points = estimates.keypoints(image, str(path))
+        points = estimates.keypoints(image, str(path)).points
         origin |= estimates.names(parse=False)
     parse = None
     if with_parse and (file := parse_beside(path)).exists():
         parse = _stored_parse(file, image.size, points, labels)
         origin |= {"parse": describe_input(file), "labels": labels}
     elif with_parse:
-        parse = estimates.parse(image, points)
+        parse = estimates.parse(image, points, str(path))
         origin |= estimates.names(parse=True)
     return Photo(image, points, parse, origin, read_cut_out(path) if with_parse else None)
+
+
+def read_donor(path: Path, estimates: Estimates, labels: Labels | None = None) -> Photo:
+    """Someone who wears a garment, or the garment alone: laid flat, hung up or cut out."""
+    try:
+        return read_photo(path, estimates, True, labels)
+    except Nobody:
+        if keypoints_beside(path).exists():
+            raise
+    image, origin = read_picture(path), Recipe(describe_input(path))
+    if (file := parse_beside(path)).exists():
+        parse = parses.as_lip(_stored_indices(file, image.size), labels or Labels.LIP)
+        parse = parses.resized(parse, image.size)
+        origin |= {"parse": describe_input(file), "labels": labels}
+    else:
+        parse = estimates.garment(image)
+    if not parse.any():
+        raise Nobody(
+            f"Found neither a person nor a garment in {path}. Use an upright photo of one, "
+            "whole and spread out."
+        )
+    if not file.exists() and (cut_out := read_cut_out(path)):
+        parse = (np.asarray(cut_out.getchannel("A")) > 127) * parse.max()
+    return Photo(image, np.full((len(Joint), 2), np.nan, np.float32), parse, origin)
 
 
 def _same_shape(one: Extent, other: Extent) -> bool:
@@ -95,13 +125,17 @@ def _stored_points(file: Path, size: Extent) -> Points:
     return keypoints.to_pixels(shares, size)
 
 
-def _stored_parse(file: Path, size: Extent, points: Points, labels: Labels | None) -> Parse:
+def _stored_indices(file: Path, size: Extent) -> NDArray[np.uint8]:
     indices = parses.read_indices(file)
     if not _same_shape(found := upright_size(file), size):
         raise _misfit(file, size, "it is {}x{}".format(*found))
     if not indices.any():
         raise InputError(f"{file} is all background. Run `genkit annotate --force` on its photo.")
-    shares = keypoints.to_shares(points, size)
+    return indices
+
+
+def _stored_parse(file: Path, size: Extent, points: Points, labels: Labels | None) -> Parse:
+    indices, shares = _stored_indices(file, size), keypoints.to_shares(points, size)
     if parses.share_on_the_person(indices, shares) < 0.5:
         raise _misfit(file, size, "the keypoints do not lie on its person")
     labels = parses.labels_of(indices, shares, labels) or Labels.LIP

@@ -65,13 +65,8 @@ class Run:
             raise _damaged(self.folder, error) from None
 
 
-def open_run(name: str | None, method: Method) -> Run:
+def open_run(name: str, method: Method) -> Run:
     """A run's folder, a hub id, or `mini`."""
-    if not name:
-        raise InputError(
-            f"Name a model with -m: a folder from `genkit {method} train`, or mini, which knows "
-            "only the drawn people of `genkit figures`."
-        )
     if name == "mini":
         folder = MINIATURES / method
     else:

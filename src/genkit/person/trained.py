@@ -13,7 +13,7 @@ from genkit.person.photos import Photo
 from genkit.person.runs import Run
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
-from genkit.runtime.recipe import Recipe, file_hash, new_recipe
+from genkit.runtime.recipe import Recipe, file_hash
 
 _SHOWN = 0.75  # of the frame's height, in a photo that is not cut off
 
@@ -40,8 +40,8 @@ class Studio:
         staging = self.run.config.staging
         if staging.drawn and not is_drawn(photo.image):
             progress.notice(
-                f"{self.run.name} was trained on drawings, and real photos need a model trained on "
-                f"real photos: see `genkit {self.run.config.method} train --help`."
+                f"{self.run.name} was trained on drawings, and cannot draw real photos. "
+                "Leave out -m to warp them."
             )
         keypoints.require_upright(photo.points, photo.name)
         frame, parts = staging.frame(photo.points[None], photo.image.size), None
@@ -56,7 +56,3 @@ class Studio:
             np.asarray(frame.cut(photo.image, self.size)), frame.shares(photo.points), parts
         )
         return People.of([sitter], self.hardware.device), frame
-
-    def recipe(self, photo: Photo, **settings: object) -> Recipe:
-        command = f"{self.run.config.method} run"
-        return new_recipe(command, model=self.described, photo=photo.origin, **settings)

@@ -19,7 +19,7 @@ from genkit.runtime.recipe import Recipe
 
 _TRUSTED = (
     DEFAULT_MODEL, DEFAULT_GROUNDING, DEFAULT_CONTROLNET,
-    estimators.DEFAULT_DETECTOR, estimators.DEFAULT_KEYPOINT_MODEL, estimators.DEFAULT_PARSER,
+    estimators.DETR, estimators.VITPOSE, estimators.SEGFORMER,
 )  # fmt: skip
 # Giving the first of a pair sets aside what the recipe says of the second.
 _DISPLACES = {
@@ -199,17 +199,21 @@ def _photo(draft: _Draft, others: Iterable[Recipe | None] = ()) -> None:
     draft.take(draft.finder.input(one, _AS_ARGUMENTS) for one in [photo])
     described = [one for some in (photo, *others) if some for one in some.get("files", [some])]
     for name in ("keypoint_model", "detector", "parser"):
-        draft.model(
-            "--" + name.replace("_", "-"),
-            next((one[name] for one in described if name in one), None),
-            fingerprinted=False,
-        )
+        option = "--" + name.replace("_", "-")
+        used = next((one[name] for one in described if name in one), None)
+        if used == estimators.BUILT_IN:
+            draft.add(option, used)
+        else:
+            draft.model(option, used, fingerprinted=False)
+    draft.copy(photo, "labels")
 
 
 def _person(draft: _Draft, donors: Iterable[Recipe | None] = ()) -> None:
     recipe = draft.recipe
     _photo(draft, [recipe["pose"], *donors])
-    if "--model" not in draft.asked.names:
+    if "--model" not in draft.asked.names and "sha256" not in recipe["model"]:  # the warp
+        draft.add("--no-check", not recipe["model"]["checked"])
+    elif "--model" not in draft.asked.names:
         draft.add(
             "--model", draft.finder.run(recipe["model"], runs.MINIATURES / draft.asked.command[0])
         )
@@ -234,7 +238,6 @@ def _tryon(draft: _Draft) -> None:
     )
     draft.add("--order", list(dict.fromkeys(layer["part"] for layer in layers)))
     draft.add("--over", bool(own & borrowed))
-    draft.copy(draft.recipe["photo"], "labels")
     draft.add("--explain", "explains" in draft.recipe)
 
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from genkit.person import keypoints, weights
+from genkit.person import backends, keypoints, weights
+from genkit.person.backends import Fitting
 from genkit.person.data.people import as_images
 from genkit.person.dior import outfits
 from genkit.person.dior.networks import DiOr
@@ -35,28 +36,10 @@ _LEFT_OUTSIDE = 0.03  # of what was to go
 
 
 @dataclass(frozen=True)
-class Fitting:
-    picture: Picture
-    replaced: Mask  # the pixels that are not the photo's own
-    drawing: Drawing
-    frame: Frame
-
-    def covered(self, layer: int) -> Mask:
-        """Where a layer of the drawing lies in the photo."""
-        return _covered(self.drawing, layer, self.frame, self.picture.image.size)
-
-    def parts(self) -> NDArray[np.uint8]:
-        """What the model drew at each pixel of the photo."""
-        parts = np.zeros(self.replaced.shape, np.uint8)
-        for layer, kind in enumerate(self.drawing.kinds[0].tolist()):
-            parts[self.covered(layer)] = kind
-        return parts
-
-
-@dataclass(frozen=True)
 class TryOnModel:
     studio: Studio
     network: DiOr
+    relabels = False
 
     @classmethod
     def load(cls, run: Run, hardware: Hardware) -> "TryOnModel":
@@ -70,9 +53,13 @@ class TryOnModel:
         studio, photo, layers = self.studio, outfit.wearer, outfit.layers
         wearer, frame = studio.seat(photo)
         points = wearer.points
+        backends.one_pose(pose)
+        if bare := [x.donor.name for x in layers if x.donor and not x.donor.has_wearer]:
+            raise InputError(
+                f"Nobody wears the garment in {bare[0]}, and a trained model needs a wearer. "
+                "Leave out -m to warp it."
+            )
         if pose:
-            if len(pose.each) > 1:
-                raise InputError(f"Try-on takes one pose, and {pose.origin['name']} holds several.")
             shares = pose.staged(studio.run.config.staging, photo)
             points = torch.from_numpy(keypoints.to_pixels(shares, studio.size)).to(points)
         borrowed = [(layer.part, studio.seat(layer.donor)[0]) for layer in layers if layer.donor]
@@ -90,30 +77,18 @@ class TryOnModel:
             )
         replaced = _replaced(photo, None if pose else layers, drawing, frame)
         drawn = frame.restore(as_images(drawing.pictures)[0], photo.image.size)
-        image = Image.composite(drawn, photo.image, Image.fromarray(replaced))
-        if photo.cut_out:
-            drawn.putalpha(_opacity(photo, drawing, frame))
-            image = Image.composite(drawn, photo.cut_out, Image.fromarray(replaced))
-        image.info = photo.image.info
-        worn = [{"part": str(x.part), "from": x.donor.origin if x.donor else None} for x in layers]
-        recipe = studio.recipe(photo, layers=worn, pose=pose.origin if pose else None)
-        return Fitting(Picture(image, recipe), replaced, drawing, frame)
+        parts = np.zeros(replaced.shape, np.uint8)
+        for layer, kind in enumerate(drawing.kinds[0].tolist()):
+            parts[_covered(drawing, layer, frame, photo.image.size)] = kind
+        opacity = Image.fromarray(255 * (parts > 0).astype(np.uint8))
+        image = backends.pasted_back(photo, drawn, replaced, opacity)
+        recipe = backends.tryon_recipe(studio.described, outfit, pose)
+        return Fitting(Picture(image, recipe), replaced, parts)
 
 
 def _covered(drawing: Drawing, layer: int, frame: Frame, size: keypoints.Extent) -> Mask:
     logits = Image.fromarray(drawing.logits[0, layer].clamp(-4, 4).cpu().numpy())
     return np.asarray(frame.restore(logits, size)) > 0
-
-
-def _opacity(photo: Photo, drawing: Drawing, frame: Frame) -> Image.Image:
-    """Opaque on the drawn person, and elsewhere as the cut-out's background is."""
-    assert photo.cut_out
-    behind = np.asarray(photo.cut_out.getchannel("A"))[photo.parts() == Part.BACKGROUND]
-    layers = range(drawing.logits.shape[1])
-    person = np.logical_or.reduce([_covered(drawing, n, frame, photo.image.size) for n in layers])
-    return Image.fromarray(
-        np.where(person, 255, np.median(behind) if behind.size else 0).astype(np.uint8)
-    )
 
 
 def _replaced(photo: Photo, layers: Sequence[Layer] | None, drawing: Drawing, frame: Frame) -> Mask:

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from genkit.person import keypoints, parses
 from genkit.person.keypoints import Joint
-from genkit.person.parses import GARMENTS, Part
+from genkit.person.parses import GARMENTS, Label, Part
 from genkit.person.photos import Photo
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 MOST_GARMENTS = 12
 _WAIST = 0.1  # of the way from the hips to the neck
+_COLLAR = 0.12  # of a jacket's area
+_USUAL_LABEL = {Part.TOP: Label.UPPER_CLOTHES, Part.BOTTOM: Label.SKIRT, Part.JACKET: Label.COAT}
 _WORDS = {Part.TOP: "a top", Part.BOTTOM: "a bottom", Part.JACKET: "a jacket", Part.HAIR: "hair"}
 
 
@@ -29,6 +31,7 @@ class Layer:
 class Outfit:
     wearer: Photo
     layers: Sequence[Layer]  # every garment, from the innermost
+    in_two_pieces: bool = False  # whether the wearer's dress now counts as a top and a skirt
 
 
 def parse_order(text: str) -> list[Part]:
@@ -49,36 +52,83 @@ def own_order(wearer: Photo) -> list[Part]:
 
 
 def plan_outfit(
-    wearer: Photo, borrowed: Sequence[Layer], order: Sequence[Part] = (), over: bool = False
+    wearer: Photo,
+    borrowed: Sequence[Layer],
+    order: Sequence[Part] = (),
+    over: bool = False,
+    relabel: bool = False,
 ) -> Outfit:
     """A borrowed garment replaces the wearer's own of its kind, or with `over` goes on top of it.
 
-    The garments that `order` leaves out keep their places.
+    The garments that `order` leaves out keep their places. With `relabel`, a closed jacket may
+    serve as a top, and the skirt of a dress as a bottom.
     """
+    borrowed = [_as_asked(layer, relabel) for layer in borrowed]
     donors = [(layer.part, layer.donor) for layer in borrowed if layer.donor]
+    asked = dict(donors).keys()
+    outside = [part for part in order if part in (Part.TOP, Part.JACKET)] == [Part.JACKET, Part.TOP]
+    if relabel and Part.TOP in asked and not (over or outside or Part.JACKET in asked):
+        wearer = _with_jacket_as_top(wearer)
     for part, donor in donors:
         if part not in (worn := parses.worn(donor.parts())):
             shown = ", ".join(_WORDS[part] for part in worn) or "no garment"
-            advice = " ATR's labels count one as a top: try --top." * (part is Part.JACKET)
+            advice = " It may be taken for a top: try --top." * (part is Part.JACKET)
             raise InputError(
                 f"{donor.name} has no {part} to take. Its parse shows {shown}.{advice}"
             )
         knees = keypoints.seen(donor.points[[Joint.R_KNEE, Joint.L_KNEE]]).any()
-        if part is Part.BOTTOM and (donor.parts()[-1] == part).any() and not knees:
+        cut_off = donor.has_wearer and (donor.parts()[-1] == part).any()
+        if part is Part.BOTTOM and cut_off and not knees:
             raise InputError(
                 f"The bottom in {donor.name} is cut off above the knees. Use a longer photo."
             )
-    if absent := [str(p) for p in order if p not in (*parses.worn(wearer.parts()), *dict(donors))]:
+    absent = [str(p) for p in order if p not in (*parses.worn(wearer.parts()), *asked)]
+    if absent and len(order) < len(GARMENTS):  # a replay names them all
         progress.notice(f"--order names what is not worn: {', '.join(absent)}.")
     new_dress = any(part is Part.TOP and _wears_a_dress(donor) for part, donor in donors)
-    if _wears_a_dress(wearer) and not new_dress and {Part.TOP, Part.BOTTOM} & dict(donors).keys():
-        wearer = _in_two_pieces(wearer)
+    halved = _wears_a_dress(wearer) and not new_dress and bool({Part.TOP, Part.BOTTOM} & asked)
+    wearer = _in_two_pieces(wearer) if halved else wearer
     usual = parses.UNTUCKED if new_dress else own_order(wearer)
     chosen, layers = iter(order), []
     for part in [next(chosen) if part in order else part for part in usual]:
         new = [layer for layer in borrowed if layer.part is part]
         layers += [Layer(part), *new] if over or not new else new
-    return Outfit(wearer, layers)
+    return Outfit(wearer, layers, halved)
+
+
+def _as_asked(layer: Layer, relabel: bool) -> Layer:
+    """A garment with no wearer is whatever the user says it is, unless it is plainly trousers."""
+    donor = layer.donor
+    if not donor:
+        return layer
+    if donor.has_wearer:
+        if relabel and layer.part is Part.TOP:
+            donor = _with_jacket_as_top(donor)
+        elif relabel and layer.part is Part.BOTTOM and _wears_a_dress(donor):
+            donor = _in_two_pieces(donor)
+        return Layer(layer.part, donor)
+    assert donor.parse is not None
+    label = Label(parses.commonest(donor.parse[donor.parse > 0]))
+    if layer.part is Part.HAIR:
+        raise InputError(f"{donor.name} shows a garment, and no hair to take.")
+    if label is Label.PANTS and layer.part is not Part.BOTTOM:
+        raise InputError(f"{donor.name} shows a bottom, not a {layer.part}. Give it with --bottom.")
+    if parses.LIP[list(parses.LIP)[label]] is not layer.part:
+        label = _USUAL_LABEL[layer.part]
+    return Layer(
+        layer.part, replace(donor, parse=np.where(donor.parse > 0, np.uint8(label), donor.parse))
+    )
+
+
+def _with_jacket_as_top(photo: Photo) -> Photo:
+    """If no more than a collar shows under it. Parsers take many a shirt for a jacket, too."""
+    assert photo.parse is not None
+    areas = np.bincount(photo.parts().ravel(), minlength=len(Part))
+    if areas[Part.TOP] >= _COLLAR * areas[Part.JACKET]:
+        return photo
+    progress.notice(f"No top shows under the jacket in {photo.name}, so that counts as its top.")
+    top = np.uint8(Label.UPPER_CLOTHES)
+    return replace(photo, parse=np.where(photo.parse == Label.COAT, top, photo.parse))
 
 
 def _below(photo: Photo, share: float) -> NDArray[np.bool_]:
@@ -89,6 +139,8 @@ def _below(photo: Photo, share: float) -> NDArray[np.bool_]:
 
 
 def _wears_a_dress(photo: Photo) -> bool:
+    if not photo.has_wearer:
+        return photo.parse is not None and Label.DRESS in photo.parse
     top = np.sum(photo.parts() == Part.TOP)
     return Part.BOTTOM not in parses.worn(photo.parts()) and _below(photo, 0).sum() > 0.15 * top
 
@@ -96,5 +148,5 @@ def _wears_a_dress(photo: Photo) -> bool:
 def _in_two_pieces(photo: Photo) -> Photo:
     """A dress as a top and a skirt, so that changing one half leaves the other clothed."""
     assert photo.parse is not None
-    skirt = np.uint8(list(parses.LIP).index("skirt"))
+    skirt = np.uint8(Label.SKIRT)
     return replace(photo, parse=np.where(_below(photo, _WAIST), skirt, photo.parse))

@@ -7,12 +7,13 @@ from torch import Tensor
 from genkit.metrics import likeness
 from genkit.metrics.likeness import Tally
 from genkit.metrics.perception import Perception
-from genkit.person import maps, measuring
+from genkit.person import maps
 from genkit.person.data import checks, people
 from genkit.person.data.people import People, as_levels
 from genkit.person.data.sets import DataSet, Split
+from genkit.person.evaluation import measuring
+from genkit.person.evaluation.measuring import Evaluation
 from genkit.person.keypoints import Joint
-from genkit.person.measuring import Evaluation
 from genkit.person.pg2.transfer import PoseModel
 from genkit.runtime import progress
 from genkit.runtime.sheet import labelled_grid

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from genkit.person import keypoints, weights
+from genkit.person import backends, keypoints, weights
 from genkit.person.data.people import as_images
 from genkit.person.pg2.networks import PG2
 from genkit.person.pg2.settings import PoseSettings
@@ -24,6 +24,7 @@ from genkit.runtime.recipe import Picture
 class PoseModel:
     studio: Studio
     network: PG2
+    needs_parse = False
 
     @classmethod
     def load(cls, run: Run, hardware: Hardware) -> "PoseModel":
@@ -43,7 +44,7 @@ class PoseModel:
         studio, staging = self.studio, self.studio.run.config.staging
         source, _ = studio.seat(photo)
         shares = poses.staged(staging, photo)
-        recipe, pictures = studio.recipe(photo, pose=poses.origin), []
+        recipe, pictures = backends.pose_recipe(studio.described, photo, poses), []
         with progress.task("Posing", len(shares)) as advance:
             for points in torch.from_numpy(keypoints.to_pixels(shares, studio.size)):
                 (made,) = as_images(self.stages(source.pictures, points[None].to(source.points))[1])

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from genkit.person import parses
-from genkit.person.dior.dressing import Fitting
+from genkit.person.backends import Fitting
 from genkit.person.dior.wardrobe import Outfit
 from genkit.runtime.recipe import Picture
 from genkit.runtime.sheet import labelled_grid
@@ -27,7 +27,7 @@ def explain(outfit: Outfit, fitting: Fitting) -> Picture:
     ]
     columns += [
         ("replaced", _only(made, fitting.replaced), Image.fromarray(fitting.replaced)),
-        ("result", made, parses.as_picture(fitting.parts())),
+        ("result", made, parses.as_picture(fitting.parts)),
     ]
     tile = ImageOps.contain(made, _LARGEST_TILE).size if max(made.size) > 512 else made.size
     labels, *rows = zip(*columns, strict=True)

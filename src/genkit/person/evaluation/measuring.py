@@ -10,22 +10,47 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from genkit.metrics.likeness import Tally
+from genkit.person import keypoints, parses
 from genkit.person.data import people
 from genkit.person.data.people import People
-from genkit.person.data.sets import DataSet
+from genkit.person.data.sets import DataSet, Split
 from genkit.person.parses import Part
+from genkit.person.photos import Photo
 from genkit.person.trained import Studio
 from genkit.runtime import progress
+from genkit.runtime.pictures import read_picture
 
 _BATCH = 16
 _AVERAGED = 3000  # pictures, for the mean one
+_LARGEST_SIDE = 1024
 SHEET_COLUMNS = 12
+
+Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    rows: list[dict[str, Any]]
+    rows: Rows
     sheet: Image.Image
+
+
+def rows(task: str, tallies: dict[str, Tally]) -> Rows:
+    return [{"task": task, "row": row, **tally.result()} for row, tally in tallies.items()]
+
+
+def photo_of(split: Split, number: int) -> Photo:
+    image, parse = read_picture(split.pictures[number], _LARGEST_SIDE), None
+    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    if split.parses:
+        indices = parses.read_indices(split.parses[number])
+        parse = parses.resized(parses.as_lip(indices, split.labels), image.size)
+    points = keypoints.to_pixels(split.shares[number], image.size)
+    return Photo(image, points, parse, {"name": split.names[number]})
+
+
+def as_batch(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
 
 
 def spread(count: int, most: int) -> NDArray[np.int_]:

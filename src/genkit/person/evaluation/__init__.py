@@ -1,0 +1,1 @@
+"""Scoring any back end on a data set's test split."""

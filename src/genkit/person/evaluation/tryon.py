@@ -1,0 +1,180 @@
+"""Try-on on the test split: swapped tops, and exact answers if there are any."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from genkit.metrics import likeness
+from genkit.metrics.likeness import Tally
+from genkit.metrics.perception import Perception
+from genkit.person import keypoints, parses
+from genkit.person.backends import Dresser, Fitting
+from genkit.person.data.sets import ANSWER_COLUMNS, DataSet, Split
+from genkit.person.dior.dressing import TryOnModel
+from genkit.person.dior.evaluation import redrawn
+from genkit.person.dior.wardrobe import Layer, Outfit, plan_outfit
+from genkit.person.evaluation import cloth, measuring
+from genkit.person.evaluation.measuring import Evaluation, Rows
+from genkit.person.parses import Part
+from genkit.person.photos import Photo
+from genkit.person.posing import Poses
+from genkit.runtime import progress
+from genkit.runtime.errors import GenkitError
+from genkit.runtime.sheet import labelled_grid
+
+_DONORS_EACH = 3
+_COLOURS_DIFFER = 50  # the distance between two mean colours, in levels of red, green and blue
+
+
+def evaluate(
+    model: Dresser,
+    data: DataSet,
+    perception: Perception | None,
+    sample: int,
+    most: int | None = None,
+) -> Evaluation:
+    """Networks look at `sample` cases of a task, and the other measures at `most`, or all."""
+    split = data.split("test")
+    most = most or max(len(split.pairs), len(split.names) * _DONORS_EACH)
+    rows, sheet = _swapped_tops(model, split, most)
+    if isinstance(model, TryOnModel):
+        rows = redrawn(model, data, perception, sample, most) + rows
+    if table := data.files.table("answer", "test"):
+        answers = split.rows(table, ANSWER_COLUMNS)
+        rows += _against_answers(model, split, answers[measuring.spread(len(answers), most)])
+    return Evaluation(rows, sheet)
+
+
+def _top_colour(image: Image.Image, of: Photo) -> NDArray[np.float64]:
+    return np.asarray(np.asarray(image)[of.parts() == Part.TOP].mean(axis=0))
+
+
+def _pasted(wearer: Photo, donor: Photo) -> tuple[Image.Image, NDArray[np.bool_]]:
+    """The donor's top where it lies in the donor's photo, and its mask."""
+    top = parses.resized(donor.parts(), wearer.image.size) == Part.TOP
+    return Image.composite(
+        donor.image.resize(wearer.image.size), wearer.image, Image.fromarray(top)
+    ), top
+
+
+def _differing_tops(split: Split, most: int, relabel: bool) -> Iterator[tuple[Outfit, Photo]]:
+    count, dice = len(split.names), np.random.default_rng(0)
+    with progress.task("Swapping tops", min(count * _DONORS_EACH, most)) as advance:
+        for case in measuring.spread(count * _DONORS_EACH, most):
+            advance(1)
+            wearer, donor = (
+                measuring.photo_of(split, case // _DONORS_EACH),
+                measuring.photo_of(split, int(dice.integers(count))),
+            )
+            if Part.TOP in parses.worn(donor.parts()):
+                with progress.unheard():
+                    outfit = plan_outfit(wearer, [Layer(Part.TOP, donor)], relabel=relabel)
+                if Part.TOP in parses.worn(outfit.wearer.parts()):
+                    own, other = (_top_colour(one.image, one) for one in (outfit.wearer, donor))
+                    if np.linalg.norm(own - other) > _COLOURS_DIFFER:
+                        yield outfit, donor
+
+
+def _swapped_tops(model: Dresser, split: Split, most: int) -> tuple[Rows, Image.Image]:
+    tallies = {name: Tally() for name in ("model", "pasted unwarped", "unchanged")}
+    shown: list[list[Image.Image]] = []
+    last, refusals = None, list[bool]()
+    for outfit, donor in _differing_tops(split, most, model.relabels):
+        wearer = outfit.wearer
+        refusals.append(not (fitting := _unless_refused(model, outfit)))
+        if not fitting:
+            continue
+        made = fitting.picture.image
+        outputs = (
+            (made, fitting.parts == Part.TOP),
+            _pasted(wearer, donor),
+            (wearer.image, wearer.parts() == Part.TOP),
+        )
+        for tally, (image, top) in zip(tallies.values(), outputs, strict=True):
+            tally.note(**swap_measures(image, top, wearer, donor))
+        if wearer.name != last and len(shown) < measuring.SHEET_COLUMNS:
+            shown.append([wearer.image, donor.image, made])
+        last = wearer.name
+    if not shown:
+        progress.notice(
+            "Not measured: swapped tops. "
+            + ("Each was refused." if refusals else "No two test photos have differing tops.")
+        )
+        return [], Image.new("RGB", (1, 1))
+    sheet = labelled_grid(list(zip(*shown, strict=True)), [], ["wearer", "donor", "result"])
+    rows = measuring.rows("swapped top", tallies)
+    rows[0]["refused"] = float(np.mean(refusals))
+    return rows, sheet
+
+
+def _unless_refused(model: Dresser, outfit: Outfit, pose: Poses | None = None) -> Fitting | None:
+    try:
+        with progress.unheard():
+            return model.dress(outfit, pose)
+    except GenkitError:
+        if isinstance(model, TryOnModel):  # it has no check, so this is a fault
+            raise
+        return None
+
+
+def swap_measures(
+    made: Image.Image, top: NDArray[np.bool_], wearer: Photo, donor: Photo
+) -> dict[str, list[float]]:
+    """`top` is where the new one lies. A measure that does not apply is an empty list."""
+    colour = _top_colour(made, wearer)
+    own, other = (np.linalg.norm(colour - _top_colour(p.image, p)) for p in (wearer, donor))
+    before = cloth.fine_contrast(donor.image, donor.parts() == Part.TOP, cloth.torso_length(donor))
+    after = cloth.fine_contrast(made, top, cloth.torso_length(wearer))
+    ratios = [after / before] if after is not None and before and before > cloth.PATTERNED else []
+    low, high = cloth.CONTRAST_KEPT
+    return {
+        "donors_colour": [float(other < own)],
+        "fine_contrast": ratios,
+        "contrast_kept": [float(low <= ratio <= high) for ratio in ratios],
+        "old_remaining": [cloth.remaining(made, wearer.image, wearer.parts() == Part.TOP)],
+    }
+
+
+def _error(image: Image.Image, answer: Photo, inside: NDArray[np.bool_]) -> float:
+    return likeness.l1(
+        measuring.as_batch(image),
+        measuring.as_batch(answer.image),
+        torch.from_numpy(inside)[None, None],
+    )[0]
+
+
+def _against_answers(model: Dresser, split: Split, cases: NDArray[np.int_]) -> Rows:
+    """A donor's top in a new pose, tucked in and left out, against the exact pictures."""
+    tallies = {name: Tally() for name in ("model", "pasted unwarped")}
+    with progress.task("Trying on", len(cases)) as advance:
+        for case in cases:
+            wearer, donor, *answers = (measuring.photo_of(split, number) for number in case)
+            pose = Poses(
+                [keypoints.Pose(answers[0].points, answers[0].image.size)], answers[0].origin
+            )
+            fittings = [
+                _unless_refused(model, plan_outfit(wearer, [Layer(Part.TOP, donor)], order), pose)
+                for order in ((Part.TOP, Part.BOTTOM), (Part.BOTTOM, Part.TOP))
+            ]
+            waist = answers[0].parts() != answers[1].parts()
+            for fitting, answer, other in zip(fittings, answers, answers[::-1], strict=True):
+                if not fitting:
+                    continue
+                top = answer.parts() == Part.TOP
+                outputs = (
+                    (fitting.picture.image, fitting.parts == Part.TOP),
+                    _pasted(wearer, donor),
+                )
+                for tally, (image, mask) in zip(tallies.values(), outputs, strict=True):
+                    tally.note(
+                        garment_l1=[_error(image, answer, top)],
+                        mask_iou=[likeness.overlap(mask, top)],
+                        right_tuck=[
+                            float(_error(image, answer, waist) < _error(image, other, waist))
+                        ],
+                    )
+            advance(1)
+    return measuring.rows("try-on in a new pose", tallies)

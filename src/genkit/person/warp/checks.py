@@ -1,0 +1,91 @@
+"""What a warp cannot do. Each check gives its reasons, and nothing if all is well."""
+
+from collections.abc import Mapping, Sequence
+
+from genkit.person.dior.wardrobe import Layer
+from genkit.person.parses import Part
+from genkit.person.warp import canvas
+from genkit.person.warp.body import Body
+from genkit.person.warp.canvas import Piece
+from genkit.person.warp.figure import Figure
+from genkit.person.warp.masks import Field
+
+_SIDEWAYS, _SMALL_TURN = 0.42, 0.35  # of the shoulders' width from the front
+_LEAST_REAL = 0.4  # of a garment's pixels in the result
+# In square torso lengths. A T-shirt covers about 0.8.
+_LEAST_SHOWN, _MOST_EXPOSED = 0.025, 0.04
+
+
+def _view(body: Body) -> str:
+    return (
+        "the side" if abs(body.facing) < _SIDEWAYS else "the front" if body.facing > 0 else "behind"
+    )
+
+
+def _turned(one: Body, other: Body) -> bool:
+    return _view(one) != _view(other) and abs(one.facing - other.facing) > _SMALL_TURN
+
+
+def same_view(donor: Figure, wearer: Figure) -> list[str]:
+    if not _turned(donor.body, wearer.body):
+        return []
+    return [
+        f"{donor.name} is seen from {_view(donor.body)} and {wearer.name} from "
+        f"{_view(wearer.body)}, and a warp cannot turn a garment round. Use two photos from the "
+        "same side."
+    ]
+
+
+def flat_garment_fits(name: str, wearer: Figure) -> list[str]:
+    if wearer.body.facing > _SIDEWAYS:
+        return []
+    return [
+        f"{wearer.name} is seen from {_view(wearer.body)}, and a warp cannot turn the garment in "
+        f"{name} round. Use a photo from the front."
+    ]
+
+
+def no_turn(figure: Figure, asked: Body, name: str) -> list[str]:
+    if not _turned(figure.body, asked):
+        return []
+    return [
+        f"{figure.name} is seen from {_view(figure.body)} and the pose in {name} from "
+        f"{_view(asked)}, and a warp cannot turn someone round. Use a pose from the same side."
+    ]
+
+
+def garment_shows(
+    layer: Layer, wearer: str, pieces: Sequence[tuple[Piece, Field]], area: float
+) -> list[str]:
+    """Each piece comes with how much of it is in view."""
+    assert layer.donor
+    shown = sum(float(visible.sum()) for _, visible in pieces)
+    if shown < _LEAST_SHOWN * area:
+        advice = " Put it outside with --order jacket,top." * (layer.part is Part.TOP)
+        return [f"The {layer.part} would be out of sight in {wearer}.{advice}"]
+    real = sum(float((canvas.real_share(p) * visible).sum()) for p, visible in pieces) / shown
+    if real < _LEAST_REAL:
+        return [
+            f"The {layer.part} in {layer.donor.name} is mostly hidden: {1 - real:.0%} of it would "
+            "be made up. Use a photo that shows more of it."
+        ]
+    return []
+
+
+def nothing_exposed(wearer: str, private: Sequence[Field], area: float) -> list[str]:
+    """`private` is what shows of the hips, and of the chest."""
+    return [
+        f"{wearer} shows no {part} under what is taken off. Give one with --{part}."
+        for part, visible in zip((Part.BOTTOM, Part.TOP), private, strict=False)
+        if visible.sum() > _MOST_EXPOSED * area
+    ]
+
+
+def enough_to_move(name: str, real: Mapping[str, float]) -> list[str]:
+    """`real` is the share of each moving part that the photo shows."""
+    return [
+        f"Too little of the {part} shows in {name} for a warp to move. Use a photo with the arms "
+        "in view and away from the body."
+        for part, share in real.items()
+        if share < _LEAST_REAL
+    ]

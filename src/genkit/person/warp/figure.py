@@ -1,0 +1,214 @@
+"""A person in a photo, divided into head, trunk, arms and legs.
+
+Geometry is worked out on a small copy. Only colours are taken at the photo's own size.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from genkit.person import keypoints, parses
+from genkit.person.keypoints import Joint
+from genkit.person.parses import Label, Parse
+from genkit.person.photos import Photo
+from genkit.person.warp import masks
+from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
+from genkit.person.warp.charts import STEP, LimbChart, Outline, smoothed
+from genkit.person.warp.masks import Field, Mask, Places, ramp
+
+WORKING_UNIT = 240  # pixels of a torso, at most
+_CARRIED = (Label.BAG, Label.SCARF)
+_SCRAP = 0.06  # square torso lengths
+
+
+class Crop:
+    """A box of a photo, at its own size and at the working size."""
+
+    def __init__(self, image: Image.Image, box: tuple[int, int, int, int], unit: float) -> None:
+        self.box, self.full = box, np.asarray(image.crop(box))
+        scale = min(1, WORKING_UNIT / unit)
+        self.shape = tuple(max(round(side * scale), 1) for side in self.full.shape[:2])
+        self.pixels = masks.resized(self.full, self.shape).astype(np.float32)
+        self.zoom = np.divide(self.full.shape[1::-1], self.shape[::-1])  # x and y
+        self.unit = unit * scale
+
+    def working(self, labels: Parse) -> Parse:
+        left, top, right, bottom = self.box
+        return parses.resized(labels[top:bottom, left:right], (self.shape[1], self.shape[0]))
+
+    def px(self, length: float) -> float:
+        return length * self.unit
+
+    def edge(self, depth: Field) -> Field:
+        """Opacity from the distance inside an outline, as soft as an edge in a photo."""
+        return ramp(depth * self.unit, -0.8, 0.8)
+
+
+@dataclass(frozen=True, eq=False)
+class Limb:
+    chart: LimbChart
+    w: Places  # at each pixel
+    mask: Mask
+    skin: Mask
+    reach: float  # v at which cloth ends
+    shown: bool  # whether its middle joint does
+    leg: bool
+
+    @property
+    def last(self) -> float:
+        return ANKLE if self.leg else WRIST
+
+
+class Figure:
+    def __init__(self, photo: Photo, margin: float = 0.9, in_two_pieces: bool = False) -> None:
+        """`margin` is the room around the person, in torso lengths.
+
+        `in_two_pieces` says that the skirt is a dress's lower half, with the ends of its sleeves.
+        """
+        assert photo.parse is not None
+        keypoints.require_upright(photo.points, photo.name)
+        self.photo, self.name = photo, photo.name
+        unit = Body.of(photo.points, photo.name).unit
+        found = np.reshape(Image.fromarray(photo.parse).getbbox() or (0, 0, 1, 1), (2, 2))
+        corners = (found + np.array([[-1], [1]]) * round(margin * unit)).clip(0, photo.image.size)
+        self.crop = crop = Crop(photo.image, tuple(corners.ravel().tolist()), unit)
+        self.body = Body.of((photo.points - corners[0] + 0.5) / crop.zoom - 0.5, photo.name)
+        self.z = masks.pixel_places(crop.shape)
+        self.w = self.body.trunk.to_chart(self.z)
+        parsed = crop.working(photo.parse)
+        self.labels = self._tidied(parsed)
+        self.doubtful = (parsed != self.labels) & np.isin(parsed, _CARRIED)
+        if in_two_pieces:
+            skirt = self.labels == Label.SKIRT
+            self.labels[skirt] = Label.DRESS
+            self.labels[skirt & ~self.arms[0].mask & ~self.arms[1].mask] = Label.SKIRT
+        self.parts = parses.parts_of(self.labels)
+
+    def having(self, *labels: int) -> Mask:
+        table = np.zeros(256, bool)
+        table[list(labels)] = True
+        return np.asarray(table[self.labels])
+
+    def _tidied(self, labels: Parse) -> Parse:
+        """A belt, a necklace or a piece of strap belongs to the garment around it."""
+        labels, px = labels.copy(), self.crop.px
+        on_body = (labels == 0) & (np.abs(self.w.real) < 0.2) & (np.abs(self.w.imag - 0.35) < 0.55)
+        holes = on_body & ndimage.binary_fill_holes(labels > 0)
+        for group in ([Label.PANTS, Label.SKIRT], [Label.COAT], _CARRIED, None):
+            for scrap in masks.components(np.isin(labels, group) if group else holes):
+                if scrap.sum() < _SCRAP * px(1) ** 2 and self.w.imag[scrap].mean() < 1.1:
+                    around = labels[masks.dilated(scrap, px(0.015)) & ~scrap]
+                    hosts = around[np.isin(around, (*parses.UPPER_GARMENTS, Label.FACE))]
+                    if hosts.size > 0.4 * around.size:
+                        labels[scrap] = parses.commonest(hosts)
+        return labels
+
+    @cached_property
+    def face(self) -> Mask:
+        """The skin above the jaw. Parsers give the neck the same label."""
+        joints = self.body.upright(self.body.joints)
+        head = self.body.upright(self.z)
+        eyes, ears = joints[[Joint.R_EYE, Joint.L_EYE]], joints[[Joint.R_EAR, Joint.L_EAR]]
+        nose = joints[Joint.NOSE] if np.isfinite(joints[Joint.NOSE]) else -0.4j
+        middle = np.nanmean([nose.real, nose.real, *ears.real])
+        drop = np.clip(np.nan_to_num(nose.imag - eyes.imag.mean(), nan=0.06) * 2.6, 0.135, 0.18)
+        jaw = nose.imag + drop - 3.2 * (head.real - middle) ** 2
+        skin = self.having(Label.FACE, Label.SUNGLASSES)
+        return np.asarray(skin & (head.imag < np.maximum(jaw, nose.imag + 0.04)))
+
+    @cached_property
+    def carried(self) -> Mask:
+        return self.having(*_CARRIED)
+
+    @cached_property
+    def silhouette(self) -> Mask:
+        return masks.blurred(self.labels > 0, self.crop.px(0.008)) > 0.5
+
+    @cached_property
+    def arms(self) -> list[Limb]:
+        charts = self.body.limbs(legs=False)
+        fields = [chart.over(self.crop.shape) for chart in charts]
+        skin, cloth = self.having(*parses.ARMS, Label.GLOVE), self.having(*parses.UPPER_GARMENTS)
+        beside = (self.body.bare_trunk().depth(self.w) < -0.04) & (self.w.imag < 0.75)
+        costs = [_distance(w, WRIST + 0.4) for w in fields]
+        arms = []
+        for n, (chart, w, joint) in enumerate(
+            zip(charts, fields, self.body.chains(legs=False), strict=True)
+        ):
+            near = (costs[n] <= costs[1 - n]) & (costs[n] < 0.3) & (self.armhole(w, n) > 0)
+            own_skin = skin & near & (costs[n] < 0.24)
+            reach, shown = _reach(chart, cloth, own_skin, WRIST), self.body.shown[joint + 1]
+            tube = np.abs(w.real) < _sleeve_radius(chart, self.silhouette & ~self.carried, w)
+            sleeve = cloth & near & ((tube & shown) | beside) & (w.imag < reach + 0.04)
+            arms.append(Limb(chart, w, sleeve | own_skin, own_skin, reach, bool(shown), False))
+        return arms
+
+    def armhole(self, w: Places, side: int) -> Field:
+        """How far each pixel is on the arm's side of the seam at the shoulder."""
+        shoulder = self.body.trunk.to_chart(self.body.joints[self.body.chains(False)[side]])
+        outward = (2 * side - 1) * (self.w.real - shoulder.real) + 0.02 + 0.15 * self.w.imag
+        return np.asarray(outward + ramp(w.imag, 0.22, 0.6))
+
+    @cached_property
+    def legs(self) -> list[Limb]:
+        charts = self.body.limbs(legs=True)
+        fields = [chart.over(self.crop.shape) for chart in charts]
+        skin, cloth = self.having(*parses.LEGS), self.having(Label.PANTS, Label.JUMPSUIT)
+        worn = skin | cloth | self.having(Label.SOCKS, *parses.SHOES)
+        costs, legs = [_distance(w, ANKLE + 0.3) for w in fields], []
+        for n, (chart, w, joint) in enumerate(
+            zip(charts, fields, self.body.chains(legs=True), strict=True)
+        ):
+            near = (costs[n] <= costs[1 - n]) & (costs[n] < 0.44) & (self.w.imag > 0.95)
+            below = near & worn & ~cloth
+            reach = _reach(chart, cloth & near, below, ANKLE)
+            shown = bool(self.body.shown[joint + 1])
+            legs.append(Limb(chart, w, near & worn, near & skin, reach, shown, True))
+        return legs
+
+    @cached_property
+    def in_front(self) -> Mask:
+        """What may hide the trunk."""
+        arms = [arm.mask & (arm.w.imag > 0.12) for arm in self.arms]
+        return np.asarray(arms[0] | arms[1] | self.carried | self.having(Label.HAIR))
+
+    def trunk_outline(self, mask: Mask, hidden: Mask | bool = False) -> Outline:
+        """Of the part of `mask` that is not on the arms."""
+        arms, usual = self.arms[0].mask | self.arms[1].mask, self.body.bare_trunk().widened(0.015)
+        trunk = masks.opened(mask & ~self.in_front & ~arms, self.crop.px(0.015))
+        return Outline.measured(self.body.trunk, trunk, self.in_front | arms | hidden, usual)
+
+    def limb_outline(self, limb: Limb, mask: Mask, ease: float = 0.015) -> Outline:
+        """Of the part of `mask` that is on the limb."""
+        hidden = self.carried | self.having(Label.HAIR) | (limb.mask & ~mask)
+        if limb.leg:
+            hidden |= self.having(*parses.UPPER_GARMENTS, Label.SKIRT) | self.in_front
+            hidden |= (self.legs[0].mask | self.legs[1].mask) & ~limb.mask
+        usual = bare_limb(limb.leg).widened(ease)
+        return Outline.measured(limb.chart, mask & limb.mask, hidden, usual)
+
+
+def _distance(w: Places, last: float) -> Field:
+    return np.asarray(np.hypot(w.real, w.imag - w.imag.clip(0, last)))
+
+
+def _reach(chart: LimbChart, cloth: Mask, uncovered: Mask, last: float) -> float:
+    """The v that best has cloth before it and none after."""
+    widths = [
+        chart.unwrapped(mask)[:, np.abs(chart.columns) < reach].sum(axis=1) * STEP
+        for mask, reach in ((cloth, 0.06), (uncovered, 0.2))
+    ]
+    bare = ramp(widths[1], 0.03, 0.08)
+    score = np.cumsum(ramp(widths[0], 0, 0.08) * (1 - bare) - 2 * bare + 0.01)
+    return float(chart.rows[score[chart.rows < last + 0.1].argmax()])
+
+
+def _sleeve_radius(chart: LimbChart, silhouette: Mask, w: Places) -> Field:
+    """The inner edge of a sleeve is lost against the trunk, so it mirrors the outer one."""
+    outward, bare = chart.unwrapped(silhouette)[:, chart.columns >= 0], bare_limb(False)
+    outer = np.where(outward[:, :24].all(axis=1), bare.radius + 0.025, outward.argmin(1) * STEP)
+    radius = smoothed(outer.clip(bare.radius + 0.01, bare.radius + 0.06), 0.08)
+    return np.asarray(bare.at(radius, w.imag) + 0.02 * (w.real > 0))

@@ -1,0 +1,119 @@
+"""Filling a hole from patches of what is around it, so that a pattern goes on across it."""
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+from genkit.person.warp import masks
+from genkit.person.warp.masks import Field, Mask
+
+_PATCH = 20  # pixels on a side, on the small copy where patches are compared
+_CANDIDATES = 1500
+_GUESSED = 0.12  # the weight of a pixel that is not yet filled
+
+
+def smooth_fill(pixels: Field, known: Mask) -> Field:
+    """Push-pull: the known colours, spread ever wider until they reach everywhere."""
+
+    def pulled(total: Field, weight: Field) -> Field:
+        if max(weight.shape[:2]) <= 2:
+            mean = total.sum((0, 1)) / max(weight.sum(), 1e-12)
+            return np.asarray(np.zeros_like(total) + mean)
+        coarse = pulled(cv2.pyrDown(total), cv2.pyrDown(weight)[..., None])
+        wider = cv2.pyrUp(coarse, dstsize=weight.shape[1::-1])
+        return np.asarray(masks.mix(wider, total / (weight + 1e-12), (3 * weight).clip(0, 1)))
+
+    weight = known[..., None].astype(np.float32)
+    return pulled(pixels * weight, weight)
+
+
+def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool = False) -> Field:
+    """`pixels`, with `hole` made of patches of `side` pixels from `known`.
+
+    With `level`, patches come from the same height if they can, as a scene's ground and walls do.
+    """
+    zoom = max(round(side / _PATCH), 1)
+    height, width = known.shape
+    padding = (0, -height % zoom), (0, -width % zoom)
+    pixels = np.pad(pixels, (*padding, (0, 0)), mode="edge")
+    known, hole = np.pad(known, padding), np.pad(hole & ~known, padding)
+    shape = len(known) // zoom, known.shape[1] // zoom
+    sure = masks.resized(known.astype(np.float32), shape) > 0.99
+    wanted = masks.resized(hole.astype(np.float32), shape) > 0
+    small = smooth_fill(masks.resized(pixels, shape), sure if sure.any() else ~wanted)
+    np.copyto(pixels, masks.resized(small, known.shape), where=~known[..., None])
+    for size in (round(side / zoom), round(0.6 * side / zoom), 6):
+        size = max(size - size % 2, 4)
+        whole = cv2.erode(
+            sure.astype(np.uint8), np.ones((size, size), np.uint8), anchor=(0, 0), borderValue=(0,)
+        )
+        if whole.sum() > 4 * size**2 * (size > 6) and wanted.any():
+            _quilt(pixels, ~known, small, sure, wanted, np.argwhere(whole), size, level)
+            break
+    return np.asarray(pixels[:height, :width])
+
+
+def joined(fill: Field, pixels: Field, known: Mask, width: float) -> Field:
+    """For `width` pixels, the known ones run on into the fill, whose patches would leave a seam."""
+    depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
+    nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
+    spread = pixels[tuple(nearest)]
+    softer = masks.ramp(depth, 0, width / 2)[..., None]
+    carried = masks.mix(masks.blurred(spread, 1), masks.blurred(spread, width / 4), softer)
+    return np.asarray(masks.mix(fill, carried, masks.ramp(depth, width, width / 3)[..., None]))
+
+
+def _quilt(
+    pixels: Field,
+    free: Mask,
+    small: Field,
+    sure: Mask,
+    wanted: Mask,
+    sources: np.ndarray,
+    size: int,
+    level: bool,
+) -> None:
+    """Efros and Freeman's quilting, from the hole's edge inwards, in place."""
+    dice, zoom = np.random.default_rng(0), len(pixels) // len(small)
+    if level:  # only the hole's surroundings matter
+        away = cv2.distanceTransform((~wanted).astype(np.uint8), cv2.DIST_L2, 3)
+        sources = sources[away[tuple(sources.T + size // 2)].argsort()[: 40 * _CANDIDATES]]
+    sources = dice.permutation(sources)[: _CANDIDATES * (1 + level)]
+    # Every other pixel is enough to compare by.
+    windows = sliding_window_view(small, (size, size, 3))[:, :, 0, ::2, ::2]
+    candidates = windows[tuple(sources.T)].reshape(len(sources), -1)
+    squares = (candidates**2).reshape(len(sources), -1, 3).sum(axis=-1)
+    done = sure.astype(np.float32)
+    windowed = masks.ramp(np.minimum(np.arange(size), np.arange(size)[::-1]) + 0.5, 0, size / 5)
+    feather = np.outer(windowed, windowed)
+    for corner in _corners(sure, wanted, size):
+        at = _square(corner, size)
+        weight = masks.mix(_GUESSED, 1, done[at][::2, ::2]).ravel()
+        weight /= weight.sum()
+        target = (small[at][::2, ::2].reshape(-1, 3) * weight[:, None]).ravel()
+        away = np.abs(sources - corner) / size @ ((120, 12) if level else (6, 6))
+        best = sources[(squares @ weight - 2 * candidates @ target + away).argmin()]
+        source = _square(best, size)
+        # The patch takes the tone of its new place, or its edges would show.
+        tone = weight @ (small[at] - small[source])[::2, ::2].reshape(-1, 3) * 0.7
+        share = feather / (feather + (1 - feather) * done[at] + 1e-6)
+        small[at] = masks.mix(small[at], small[source] + tone, (share * ~sure[at])[..., None])
+        done[at] = np.maximum(done[at], feather)
+        at, source = (_square(zoom * first, zoom * size) for first in (corner, best))
+        share = masks.resized(share.astype(np.float32), free[at].shape) * free[at]
+        pixels[at] = masks.mix(pixels[at], pixels[source] + tone, share[..., None])
+
+
+def _square(corner: np.ndarray, side: int) -> tuple[slice, slice]:
+    return slice(corner[0], corner[0] + side), slice(corner[1], corner[1] + side)
+
+
+def _corners(sure: Mask, wanted: Mask, size: int) -> list[np.ndarray]:
+    """Of overlapping patches that cover the hole, those nearest to what is known first."""
+    depth = cv2.distanceTransform((~sure).astype(np.uint8), cv2.DIST_L2, 3)
+    step = max(size * 3 // 5, 1)
+    cells = np.unique(np.argwhere(wanted) // step @ (1 << 16, 1))
+    middles = np.column_stack([cells >> 16, cells & 0xFFFF]) * step + step // 2
+    corners = (middles - size // 2).clip(0, np.subtract(sure.shape, size))
+    return list(corners[depth[tuple(corners.T + size // 2)].argsort(kind="stable")])

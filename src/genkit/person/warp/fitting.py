@@ -1,0 +1,188 @@
+"""One garment on one wearer: its outline there, and where each pixel comes from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from genkit.person import parses
+from genkit.person.parses import Label, Part
+from genkit.person.warp import light, masks
+from genkit.person.warp.body import CROTCH, bare_limb
+from genkit.person.warp.canvas import Piece, Texture
+from genkit.person.warp.charts import Outline, smoothed
+from genkit.person.warp.figure import Figure, Limb
+from genkit.person.warp.garment import Garment, Tube, neck_of
+from genkit.person.warp.masks import Field, Mask, Places, ramp
+
+# Within these shares of its own width, a garment follows the outline of the old one.
+_TIGHTEST, _LOOSEST = 0.88, 1.2
+_MOST_STRETCH = 1.25
+_FULL_LENGTH = 0.14  # a cuff this near the wrist or ankle is meant to be at it
+_CHEST = 0.15  # v above which nothing is stretched
+
+
+def shoulders_of(figure: Figure) -> Field:
+    """The top of the old outline, without any hood, hair or padding."""
+    w, crop = figure.w, figure.crop
+    line = figure.body.shoulder_line(w.real - neck_of(figure))
+    loose = masks.blurred(figure.having(Label.HAIR, Label.BAG, Label.SCARF), crop.px(0.03))
+    below = crop.edge(w.imag - line + 0.05 * (1 - ramp(loose, 0, 0.5)))
+    return np.asarray(np.maximum(below * _soft_silhouette(figure), ramp(w.imag, 0.15, 0.25)))
+
+
+def _soft_silhouette(figure: Figure) -> Field:
+    return ramp(masks.blurred(figure.silhouette, figure.crop.px(0.012)), 0.15, 0.55)
+
+
+def limb_alpha(figure: Figure, side: int, limb: Limb, outline: Outline, end: float) -> Field:
+    w, edge = limb.w, figure.crop.edge
+    across = outline.across(w, 0.05).clip(-1, 1)
+    depth = np.minimum(outline.depth(w), end - 0.015 * across**2 - w.imag)
+    if limb.leg:
+        return np.asarray(edge(depth) * ramp(figure.w.imag, 1.0, 1.15))
+    cap = 0.15 - np.hypot(w.real, np.minimum(w.imag, 0))
+    alpha = edge(np.where(w.imag < 0, np.minimum(depth, cap), depth))
+    free = ramp(w.imag, 0.1, 0.3) * limb.shown
+    seam = ramp(figure.armhole(w, side), -0.015, 0.01)
+    return np.asarray(alpha * seam * np.maximum(_soft_silhouette(figure), free))
+
+
+def limb_shadow(limb: Limb) -> Field:
+    """None where it joins the trunk. Further down, a sleeve would be lost without one."""
+    return ramp(limb.w.imag, 0.12, 0.3) * (0.5 if limb.leg else 1.1)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    wearer: Figure
+    garment: Garment
+    shoulders: Field
+    light: tuple[Field, Field]
+    beneath: Mask  # the wearer's own clothes that it must go round
+    hem: float | None = None  # where it must end, if not at its own length
+
+    def trunk(self) -> Piece:
+        wearer, garment = self.wearer, self.garment
+        w, chart = wearer.w, garment.chart
+        outline = self._trunk_outline()
+        places = self._trunk_places(outline)
+        hem = np.interp(places.real, chart.columns, garment.hem)
+        if self.hem is not None:
+            hem = self.hem + ((hem - garment.length) * (0.3 if garment.tucked else 1)).clip(
+                -0.02, 0.05
+            )
+        depth = np.minimum(outline.depth(w), hem - w.imag)
+        if garment.part is Part.BOTTOM:
+            depth = np.minimum(depth, w.imag - garment.waist - 0.02 * (1 - (w.real / 0.3) ** 2))
+        covered = ramp(chart.look_up(garment.coverage, places), 0.4, 0.6)
+        alpha = wearer.crop.edge(depth) * covered * self.shoulders
+        texture = Texture(garment.crop, chart.to_picture(places), self._trunk_cloth())
+        return Piece(alpha, garment.label, texture, self._shade(outline.across(w, 0.05)), 1)
+
+    def _trunk_cloth(self) -> Mask:
+        """Without a sleeve that lies across it."""
+        garment, cloth = self.garment, self.garment.cloth
+        if garment.part is not Part.BOTTOM and garment.wrap == 1:
+            for tube in garment.tubes:
+                w = tube.chart.over(cloth.shape)
+                cloth = cloth & ~(
+                    (tube.outline.depth(w) > 0) & (np.abs(w.imag - 0.6) < 0.4) & (w.imag < tube.end)
+                )
+        return cloth
+
+    def _trunk_outline(self) -> Outline:
+        wearer, garment = self.wearer, self.garment
+        bare = wearer.body.bare_trunk()
+        old = wearer.trunk_outline(wearer.silhouette)
+        own = smoothed(garment.outline.radius, 0.04) * garment.wrap
+        own *= wearer.body.breadth / garment.breadth
+        # A larger wearer takes a larger size.
+        waist = (bare.rows > 0.35) & (bare.rows < 0.9)
+        size = np.clip(np.median(old.radius[waist] / bare.radius[waist]) / 1.15, 1, 1.5)
+        least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius * size, old.radius))
+        most = np.maximum(_LOOSEST * size * own, least)
+        outline = old.held_between(least, most).widened(0.006)
+        shoulders = ramp(bare.rows, 0.25, 0.05) * (garment.part is not Part.BOTTOM)
+        wide = outline.joined(bare.widened(0.03))
+        outline = Outline(
+            bare.rows,
+            *(
+                masks.mix(*x, shoulders)
+                for x in ((outline.low, wide.low), (outline.high, wide.high))
+            ),
+        )
+        kept = self.beneath | (wearer.legs[0].mask | wearer.legs[1].mask) & (
+            garment.part is not Part.BOTTOM or not garment.tubes
+        )
+        under = wearer.body.trunk.unwrapped(kept & ~wearer.in_front).any(axis=1)
+        if under.any():
+            room = masks.mix(-0.2, 0.012, ramp(smoothed(under.astype(float), 0.06), 0, 0.5))
+            inner = wearer.trunk_outline(kept).held_between(0 * own, most + 0.12)
+            outline = outline.joined(inner.widened(room))
+        return outline
+
+    def _trunk_places(self, outline: Outline) -> Places:
+        """In the garment's chart: by the shoulders at the top, and by the outline lower down."""
+        garment, w = self.garment, self.wearer.w
+        v = w.imag
+        if self.hem is not None and self.hem > garment.length > _CHEST + 0.1:
+            stretch = min((self.hem - _CHEST) / (garment.length - _CHEST), _MOST_STRETCH)
+            v = np.minimum(v, _CHEST + (v - _CHEST) / stretch)
+        u = _across(garment.outline, outline.across(w, 0.2), v, garment.wrap, 0.2)
+        if garment.part is not Part.BOTTOM:
+            ratio = garment.breadth / self.wearer.body.breadth
+            shift = (garment.neck - neck_of(self.wearer) * ratio) * ramp(np.abs(w.real), 0.35, 0.1)
+            u = masks.mix(w.real * ratio + shift, u, ramp(v, -0.05, 0.55))
+        return np.asarray(u + 1j * v, np.complex64)
+
+    def tube(self, side: int) -> Piece:
+        wearer, garment = self.wearer, self.garment
+        limb = (wearer.legs if garment.part is Part.BOTTOM else wearer.arms)[side]
+        tube, other = garment.tubes[side], garment.tubes[1 - side]
+        tube = other if tube.seen < 0.6 * other.seen else tube
+        end = tube.end + tube.drop
+        if end > limb.last - _FULL_LENGTH:
+            old = limb.reach if limb.reach > limb.last - _FULL_LENGTH else limb.last - 0.03
+            end = old + 0.015
+        w, outline = limb.w, self._tube_outline(limb, tube)
+        v = w.imag + (tube.end - 0.01 - end) * ramp(w.imag, 0.1, max(end, 0.2))
+        u = _across(tube.outline, outline.across(w, 0.12), v, garment.wrap, 0.12)
+        places, cloth = tube.chart.to_picture(u + 1j * v), garment.cloth
+        if tube.seen < 0.3:  # cut from the trunk's cloth instead
+            start = CROTCH - 0.3 if limb.leg else 0.15
+            places = garment.chart.to_picture((2 * side - 1) * (u + 0.13) + 1j * (start + 0.55 * v))
+        alpha = limb_alpha(wearer, side, limb, outline, end)
+        shade = self._shade(outline.across(w, 0.05))
+        return Piece(
+            alpha, garment.label, Texture(garment.crop, places, cloth), shade, limb_shadow(limb)
+        )
+
+    def _tube_outline(self, limb: Limb, tube: Tube) -> Outline:
+        wearer, bare = self.wearer, bare_limb(limb.leg)
+        old = wearer.limb_outline(limb, limb.mask)
+        own = smoothed(tube.outline.radius, 0.05) * self.garment.wrap
+        own = own.clip(bare.radius + 0.005, bare.radius + (0.14 if limb.leg else 0.075))
+        if not limb.leg:  # a cuff is narrow, whatever lay beside it in the photo
+            own = np.minimum(own, bare.radius + masks.mix(0.075, 0.025, ramp(bare.rows, 0.5, 0.95)))
+        least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius + 0.015, old.radius))
+        outline = old.held_between(least, np.maximum(_LOOSEST * own + 0.01, least)).widened(0.005)
+        kept = limb.mask & (self.beneath | wearer.having(*parses.SKIN, Label.SOCKS))
+        under = limb.chart.unwrapped(kept).sum(axis=1) > 3
+        room = masks.mix(-0.2, 0.014, ramp(smoothed(under.astype(float), 0.04), 0, 0.4))
+        inner = wearer.limb_outline(limb, kept, 0).held_between(0 * own, bare.radius + 0.08)
+        joined = outline.joined(inner.widened(room))
+        return Outline(bare.rows, smoothed(joined.low, 0.015), smoothed(joined.high, 0.015))
+
+    def _shade(self, across: Field) -> Field:
+        """A worn garment brings folds of its own; a flat one has none, and is not yet round."""
+        broad, folds = self.light
+        flat = self.garment.wrap < 1
+        relief = (0.4 if flat else 0.15) * light.roundness(across)
+        return np.asarray(np.exp(0.7 * broad + (0.85 if flat else 0.45) * folds + relief))
+
+
+def _across(outline: Outline, share: Field, v: Field, wrap: float, sigma: float) -> Field:
+    """u at a `share` of the half width. Flat cloth curves away at its sides, as on a cylinder."""
+    centre, radius = (outline.at(smoothed(x, sigma), v) for x in (outline.centre, outline.radius))
+    share = share.clip(-3, 3)
+    return np.asarray(centre + radius * (wrap * share + (0.93 - wrap) * share.clip(-1, 1) ** 3))

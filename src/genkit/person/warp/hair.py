@@ -1,0 +1,56 @@
+"""Another's hair, which moves with the head as one piece."""
+
+import numpy as np
+
+from genkit.person.keypoints import Joint
+from genkit.person.parses import Label
+from genkit.person.warp import masks
+from genkit.person.warp.canvas import Piece, Texture
+from genkit.person.warp.figure import Figure
+from genkit.person.warp.masks import Mask, Places, ramp
+from genkit.person.warp.skin import Skin
+from genkit.runtime.errors import InputError
+
+_EYES, _EARS = [Joint.R_EYE, Joint.L_EYE], [Joint.R_EAR, Joint.L_EAR]
+
+
+def _head(figure: Figure) -> tuple[complex, complex]:
+    """Its middle at the height of the eyes, and a torso's length to the picture's right."""
+    body = figure.body
+    if np.isnan(body.joints[_EYES]).any():
+        raise InputError(
+            f"Both eyes must show in {figure.name} for hair to fit. Use another photo."
+        )
+    eyes, ears = body.joints[_EYES], body.joints[_EARS]
+    across = (eyes[1] - eyes[0]) / abs(eyes[1] - eyes[0]) - 1j * (
+        body.hips - body.neck
+    ) / body.unit / 2
+    across /= abs(across)
+    aside = np.nan_to_num(((ears.mean() - eyes.mean()) / across).real)
+    size = np.sqrt(body.unit * max(abs(eyes[1] - eyes[0]) / 0.13, 0.85 * body.unit))
+    return complex(eyes.mean() + 0.7 * aside * across), complex(size * across)
+
+
+def _turn(figure: Figure) -> float:
+    middle, step = _head(figure)
+    return float(np.nan_to_num(((figure.body.joints[Joint.NOSE] - middle) / step).real))
+
+
+def pieces(donor: Figure, wearer: Figure, skin: Skin) -> tuple[Piece, Piece]:
+    """The scalp and ears that the old hair hid, and the new hair."""
+    (middle, step), (their_middle, their_step) = _head(wearer), _head(donor)
+    w, px = np.asarray((wearer.z - middle) / step, "c8"), donor.crop.px
+    mirrored = _turn(donor) * _turn(wearer) < -0.0006  # they look opposite ways
+    places: Places = their_middle + their_step * (-w.conj() if mirrored else w)
+    hair = donor.having(Label.HAIR)
+    theirs = (donor.z - their_middle) / their_step
+    crown = donor.having(Label.HAT) & (np.abs(theirs + 0.05j) < 0.23)
+    # Between the hair and a narrower face there is more hair.
+    behind = masks.dilated(hair, px(0.05)) & donor.face & (np.abs(theirs.real) > 0.11)
+    own = wearer.face & (w.imag > -0.02) & (np.abs(w.real) < 0.125)
+    alpha = masks.sampled(masks.blurred(hair | crown, px(0.01)), places)
+    alpha = np.maximum(ramp(alpha, 0.3, 0.9), masks.sampled(behind, places) * ~wearer.face)
+    alpha *= 1 - masks.blurred(own | wearer.having(Label.HAT, Label.SUNGLASSES), 1)
+    known: Mask = masks.eroded(hair, px(0.006))
+    new = Piece(alpha, Label.HAIR, Texture(donor.crop, places, known), shadow=1)
+    return skin.head(w), new

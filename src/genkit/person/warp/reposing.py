@@ -1,0 +1,210 @@
+"""Pose transfer by warping: the person is cut into a puppet and moved over the background."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from genkit.person import parses
+from genkit.person.parses import Label, Parse
+from genkit.person.warp import checks, masks
+from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
+from genkit.person.warp.canvas import Canvas, Piece, Texture, completed
+from genkit.person.warp.charts import LimbChart, Outline, smoothed
+from genkit.person.warp.figure import Crop, Figure, Limb
+from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.person.warp.skin import Skin
+
+ROOM = 1.6  # torso lengths around a person that their limbs can reach
+_STILL = 0.12  # torso lengths that a limb may move and still count as where it was
+_RIM = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class _Cutout:
+    """A part of the person, whole: what was hidden of it is filled in."""
+
+    crop: Crop
+    alpha: Field
+    labels: Parse
+    real: float  # the share of it that the photo shows
+    outline: Outline | None = None  # of a limb, in its own chart
+
+    def at(self, places: Places, alpha: Field | float = 1) -> Piece:
+        texture = Texture(self.crop, places, np.ones(self.crop.shape, bool))
+        labels = masks.sampled(self.labels, places, way=0)
+        return Piece(masks.sampled(self.alpha, places) * alpha, labels, texture)
+
+
+class Puppet:
+    def __init__(self, figure: Figure) -> None:
+        self.figure, px = figure, figure.crop.px
+        bags = masks.components(figure.having(Label.BAG))
+        hands = [masks.dilated(a.skin & (a.w.imag > WRIST - 0.1), px(0.05)) for a in figure.arms]
+        self._held = [np.zeros(figure.crop.shape, bool) for _ in hands]
+        for bag in bags:
+            touches = [(bag & hand).sum() for hand in hands]
+            if max(touches) and figure.w.imag[bag].min() > 0.25:  # not on a strap
+                self._held[int(np.argmax(touches))] |= bag
+        self._skin = Skin(figure, np.zeros(figure.crop.shape, bool), np.zeros(1, np.float32))
+        self._arms = [self._arm(side) for side in (0, 1)]
+        self._legs = [self._leg(leg) for leg in figure.legs]
+        self._trunk = self._rest()
+
+    def frames(self, bodies: Sequence[Body]) -> Iterator[Canvas]:
+        figure = self.figure
+        empty = Canvas(figure.crop, figure.labels)
+        first = self._pieces(bodies[0])
+        hole = masks.dilated(figure.labels > 0, figure.crop.px(_RIM))
+        empty.erase(hole, first if len(bodies) == 1 else ())
+        for number, body in enumerate(bodies):
+            frame = empty.copy()
+            frame.lay(self._pieces(body) if number else first)
+            yield frame
+
+    def problems(self, body: Body) -> list[str]:
+        moved = [self._arm_for(side, body) for side in (0, 1) if self._moves(side, body)]
+        shares = {"trunk": self._trunk.real, "arms": min([1, *(self._arms[n].real for n in moved)])}
+        return checks.enough_to_move(self.figure.name, shares)
+
+    def _cut(self, shown: Mask, whole: Mask, source: Mask | bool = True) -> _Cutout:
+        """The rest of `whole` is made of patches from `source`."""
+        figure, px = self.figure, self.figure.crop.px
+        hidden = masks.dilated(whole & ~shown, px(0.012)) & (whole | shown)
+        real = shown & ~hidden
+        known = masks.eroded(real, px(0.01)) & source
+        crop = completed(figure.crop, known, hidden)
+        nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
+        labels = np.where(real, figure.labels, figure.labels[tuple(nearest)])
+        alpha = ramp(masks.blurred(shown | whole, px(0.009)), 0.35, 0.85)
+        return _Cutout(crop, alpha, labels, float(shown.sum() / max((shown | whole).sum(), 1)))
+
+    def _has_hand(self, side: int) -> bool:
+        arm = self.figure.arms[side]
+        return bool((arm.skin & (arm.w.imag > WRIST)).sum() > self.figure.crop.px(0.075) ** 2)
+
+    def _arm(self, side: int) -> _Cutout:
+        figure, arm = self.figure, self.figure.arms[side]
+        w, bare = arm.w, bare_limb(False)
+        outline = figure.limb_outline(arm, arm.mask).held_between(bare.radius, bare.radius + 0.07)
+        inside = (_even(outline).depth(w) > 0) & (w.imag > -0.03) & (w.imag < WRIST)
+        cap = (np.abs(w) < 0.13) & figure.having(*parses.UPPER_GARMENTS, *parses.SKIN)
+        shown = (arm.mask & (outline.depth(w) > -0.04) | arm.skin | cap) & ~figure.face
+        cutout = self._cut(shown, inside)
+        cutout = replace(
+            cutout, outline=_even(outline).widened(0.02 + ramp(bare.rows, 0.95, 1.5) / 4)
+        )
+        x, y = arm.chart.joints[2].real, arm.chart.joints[2].imag
+        if not (0 <= x < figure.crop.shape[1] and 0 <= y < figure.crop.shape[0]):
+            return replace(cutout, real=0)
+        return cutout
+
+    def _leg(self, leg: Limb) -> _Cutout:
+        figure, bare = self.figure, bare_limb(True)
+        outline = figure.limb_outline(leg, leg.mask, 0).held_between(
+            0.8 * bare.radius, bare.radius + 0.1
+        )
+        inside = (_even(outline).depth(leg.w) > 0) & (leg.w.imag > 0) & (leg.w.imag < ANKLE)
+        cutout = self._cut(leg.mask, inside & leg.mask.any())
+        return replace(
+            cutout, outline=_even(outline).widened(0.015 + ramp(bare.rows, 1.3, 1.6) / 3)
+        )
+
+    def _rest(self) -> _Cutout:
+        """The trunk, with the head, a skirt or coat, and whatever hangs from them."""
+        figure, px = self.figure, self.figure.crop.px
+        arms = np.logical_or.reduce([arm.mask & (arm.w.imag > 0.03) for arm in figure.arms])
+        legs = (figure.legs[0].mask | figure.legs[1].mask) & (figure.w.imag > 1.15)
+        moving = arms | self._held[0] | self._held[1]
+        outline = figure.trunk_outline(figure.silhouette & ~self._held[0] & ~self._held[1])
+        depth = _even(outline).depth(figure.w)
+        stray = masks.dilated(moving, px(0.07)) & (depth < 0) & (figure.w.imag > 0.05)
+        stays = figure.having(Label.HAIR, Label.SCARF) | figure.face
+        shown = (figure.labels > 0) & ~moving & ~legs & (~stray | stays)
+        shown = masks.opened(shown, px(0.008))
+        skirt = figure.w.imag[shown & (np.abs(figure.w.real) < 0.3)]
+        under = moving & (depth > 0) & (figure.w.imag < (skirt.max() if skirt.size else 0))
+        main = masks.components(shown | under)
+        main = [part for part in main if part.sum() > px(0.2) ** 2]
+        whole = np.logical_or.reduce([np.zeros_like(shown), *main])
+        return self._cut(shown & whole, whole, figure.having(*parses.CLOTHES))
+
+    def _moves(self, side: int, body: Body) -> bool:
+        old, new = (
+            b.upright(np.array(b.limbs(False)[side].joints)) for b in (self.figure.body, body)
+        )
+        return bool(np.abs(new - old).max() > _STILL)
+
+    def _arm_for(self, side: int, body: Body) -> int:
+        """An arm that is hidden, or has its hand in a pocket, borrows the other's pixels."""
+
+        def worth(n: int) -> float:
+            arm = self.figure.arms[n]
+            forearm = abs(arm.chart.joints[2] - arm.chart.joints[1]) / arm.chart.unit
+            shoulder, elbow, wrist = arm.chart.joints
+            folded = max(abs(np.angle((wrist - elbow) / (elbow - shoulder))) - 1, 0)
+            whole = self._arms[n].real + 0.5 * self._has_hand(n) + arm.shown
+            return float(whole + 2 * min(forearm, 0.4) - folded)
+
+        return (
+            1 - side if self._moves(side, body) and worth(1 - side) > worth(side) + 0.25 else side
+        )
+
+    def _pieces(self, body: Body) -> list[Piece]:
+        figure, z = self.figure, self.figure.z
+        w = body.trunk.to_chart(z)
+        pieces = []
+        for cutout, leg, chart in zip(self._legs, figure.legs, body.limbs(True), strict=True):
+            on_leg = _flared(chart, body, z.shape, 0.15, 0.8)
+            pieces.append(cutout.at(leg.chart.to_picture(on_leg), self._within(cutout, on_leg)))
+        hips = 1 - ramp(w.imag, 1.02, 1.14) * _either(pieces) * self._on_legs(w, body)
+        pieces.append(self._trunk.at(self._trunk_places(w, body), hips))
+        for side, chart in enumerate(body.limbs(False)):
+            if self._held[side].any():
+                shift = chart.joints[2] - figure.arms[side].chart.joints[2]
+                alpha = masks.blurred(self._held[side], 0.8)
+                pieces.append(_Cutout(figure.crop, alpha, figure.labels, 1).at(z - shift))
+            source, w = self._arm_for(side, body), _flared(chart, body, z.shape, 0.4, 0.5)
+            if self._moves(side, body) and not self._has_hand(source):
+                pieces.append(self._skin.hand(w, parses.ARMS[side]))
+            seam = np.maximum(ramp(w.imag, -0.07, 0.02), ramp(w.real, 0, 0.05))
+            alpha = seam * self._within(self._arms[source], w) * (w.imag < WRIST + 0.45)
+            pieces.append(self._arms[source].at(figure.arms[source].chart.to_picture(w), alpha))
+        return pieces
+
+    def _within(self, limb: _Cutout, w: Places) -> Field:
+        assert limb.outline
+        return self.figure.crop.edge(limb.outline.depth(w))
+
+    def _on_legs(self, w: Places, body: Body) -> Field:
+        """Where the trunk's cutout is the top of the trousers, which the legs take over from."""
+        legs = self.figure.legs[0].mask | self.figure.legs[1].mask
+        return masks.sampled(legs, self._trunk_places(w, body))
+
+    def _trunk_places(self, w: Places, body: Body) -> Places:
+        """Rigid, but for a skirt, which spreads with the knees."""
+        old, new = (
+            np.ptp(b.upright(b.joints[[9, 12]]).real) / 2 + 0.15 for b in (self.figure.body, body)
+        )
+        spread = 1 + np.clip(new / max(old, 0.33) - 1, 0, 1) * ramp(w.imag, 0.95, 1.8)
+        return self.figure.body.trunk.to_picture(w.real / spread + 1j * w.imag)
+
+
+def _flared(
+    chart: LimbChart, body: Body, shape: tuple[int, ...], free: float, reach: float
+) -> Places:
+    """A limb that is lifted by more than `free` radians widens into the armpit or the crotch."""
+    w, (root, middle) = chart.over(shape), body.upright(np.array(chart.joints[:2]))
+    lifted = ramp(-chart.side * np.angle((middle - root) / 1j), free, free + 1)
+    return np.asarray(
+        w.real / (1 + 1.3 * lifted * ramp(w.imag, reach, 0) ** 1.5 * (w.real < 0)) + 1j * w.imag
+    )
+
+
+def _either(pieces: Sequence[Piece]) -> Field:
+    return np.asarray(np.maximum.reduce([piece.alpha for piece in pieces]))
+
+
+def _even(outline: Outline) -> Outline:
+    return Outline(outline.rows, smoothed(outline.low, 0.05), smoothed(outline.high, 0.05))

@@ -1,0 +1,134 @@
+"""Arms, neck and legs that the old clothes hid, in the wearer's own skin."""
+
+import numpy as np
+
+from genkit.person import parses
+from genkit.person.parses import Label
+from genkit.person.warp import light, masks
+from genkit.person.warp.body import WAIST, WRIST, bare_limb
+from genkit.person.warp.canvas import Piece
+from genkit.person.warp.charts import Outline, smoothed
+from genkit.person.warp.figure import Figure, Limb
+from genkit.person.warp.garment import neck_of
+from genkit.person.warp.masks import Field, Mask, Places, ramp
+
+_NECK = 0.098  # half its width
+_WARMTH = np.array([0.8, 1.05, 1.15], np.float32)  # skin reddens in shadow
+
+
+class Skin:
+    def __init__(self, figure: Figure, gone: Mask, broad_light: Field) -> None:
+        self._figure, self._light, crop = figure, broad_light, figure.crop
+        self._real = masks.eroded(figure.having(*parses.SKIN) & ~gone, crop.px(0.012))
+        # It fades into real skin, and stops short of anything else.
+        beside = masks.dilated(gone, crop.px(0.02)) & figure.having(*parses.SKIN) & ~figure.face
+        self._room = np.maximum(gone, ramp(masks.blurred(gone, crop.px(0.012)), 0.05, 0.5) * beside)
+        self.tone = _tone(crop.pixels, self._real, figure)
+
+    def trunk(self, shoulders: Field) -> Piece:
+        figure, w = self._figure, self._figure.w
+        edge, u, v = figure.crop.edge, w.real - neck_of(figure), w.imag
+        bare = figure.body.bare_trunk()
+        outline = figure.trunk_outline(figure.silhouette).held_between(
+            0.8 * bare.radius, bare.radius
+        )
+        below = v - figure.body.shoulder_line(u)
+        chest = edge(np.minimum(outline.depth(w), np.minimum(below - 0.01, WAIST + 0.15 - v)))
+        neck = edge(np.minimum(_NECK - np.abs(u), 0.25 - np.abs(v + 0.25))) * figure.silhouette
+        on_neck = ramp(v, -0.1, -0.2)
+        relief = masks.mix(
+            0.3 * light.roundness(outline.across(w, 0.1)), 0.5 * light.roundness(u / _NECK), on_neck
+        )
+        chin = masks.sampled(figure.face, figure.z - 1j * figure.crop.px(0.05))
+        relief -= 0.35 * masks.blurred(chin, figure.crop.px(0.03))
+        collarbones = v + 0.07 + 0.15 * np.abs(u)
+        relief += 0.035 * np.sin(collarbones * 50) * np.exp(-((collarbones / 0.06) ** 2))
+        alpha = np.maximum(chest * shoulders, neck)
+        return self._piece(alpha, Label.FACE, relief, self._real & ~figure.face & ~figure.in_front)
+
+    def limb(self, limb: Limb, alpha: Field, label: Label) -> Piece:
+        outline = self.outline(limb)
+        across, v = outline.across(limb.w, 0.03), limb.w.imag
+        inner = 1 - across.clip(-1, 1)
+        relief = 0.6 * light.roundness(across - 0.2) + 0.06 * np.exp(-4 * (across - 0.25) ** 2)
+        # The shoulder catches the light, with a hollow under it and another at the middle joint.
+        for at, spread, depth in (
+            (0.02, 0.1, -0.07),
+            (0.24, 0.06, 0.035),
+            (limb.chart.stations[1], 0.06, 0.08),
+        ):
+            relief -= depth * inner * np.exp(-(((v - at + 0.04 * across) / spread) ** 2))
+        return self._piece(alpha, label, relief, self._real & limb.skin)
+
+    def head(self, w: Places) -> Piece:
+        """`w` is in torso lengths from between the eyes."""
+        across = w.real / 0.145
+        depth = 0.145 * (1 - np.hypot(across, (w.imag - 0.01) / 0.215))
+        relief, real = 0.5 * light.roundness(across), self._real & self._figure.face
+        return self._piece(
+            self._figure.crop.edge(depth), Label.FACE, relief, real & (w.imag < -0.03)
+        )
+
+    def hand(self, w: Places, label: Label) -> Piece:
+        """A plain one, for an arm that has come out of a pocket."""
+        u, v = w.real, w.imag - WRIST
+        radius = np.interp(v, (-0.1, 0.01, 0.14, 0.26, 0.32), (0.048, 0.043, 0.066, 0.052, 0.015))
+        thumb = 0.022 - np.hypot(u + 0.03 + 0.35 * v.clip(0.03, 0.17), v - v.clip(0.03, 0.17))
+        depth = np.maximum(np.minimum(radius - np.abs(u), 0.21 - np.abs(v - 0.11)), thumb)
+        fingers = ramp(v, 0.15, 0.2) * np.sin(u / radius * 2 * np.pi) ** 2
+        relief = 0.5 * light.roundness(u / radius) + 0.25 * (fingers - ramp(v, 0.15, 0.2))
+        colours = self.tone * np.exp(relief[..., None] * _WARMTH).astype(np.float32)
+        return Piece(self._figure.crop.edge(depth), label, colours)
+
+    def outline(self, limb: Limb) -> Outline:
+        """The real limb's where it shows, and a usual one that leads into it."""
+        bare, figure = bare_limb(limb.leg), self._figure
+        real = figure.limb_outline(limb, limb.skin, ease=0)
+        dressed = figure.limb_outline(limb, limb.mask)
+        width = limb.chart.unwrapped(limb.skin).sum(axis=1) / 200
+        shows = (
+            (width > 0.6 * bare.radius)
+            & (width > 0.8 * real.radius)
+            & (bare.rows < limb.last + 0.1)
+        )
+        centre, scale = smoothed(dressed.centre, 0.15).clip(-0.04, 0.04), np.ones(len(shows))
+        if shows.any():
+            near = ramp(smoothed(shows.astype(float), 0.15), 0, 0.3)
+            centres, scales = (
+                np.interp(bare.rows, bare.rows[shows], values[shows])
+                for values in (real.centre, real.radius / bare.radius)
+            )
+            centre, scale = (
+                masks.mix(centre, centres, near),
+                masks.mix(1, scales.clip(0.8, 1.3), near),
+            )
+        radius = np.minimum(
+            bare.radius * smoothed(scale, 0.06), smoothed(dressed.radius, 0.1) + 0.01
+        )
+        return Outline.around(bare.rows, smoothed(radius, 0.03), smoothed(centre, 0.05))
+
+    def _piece(self, alpha: Field, label: Label, relief: Field, real: Mask) -> Piece:
+        """Beside real skin it takes that skin's colour, so that no seam shows."""
+        crop = self._figure.crop
+        colours = self.tone * np.exp((relief + 0.6 * self._light)[..., None] * _WARMTH)
+        if real.any():
+            ratio = (crop.pixels + 4) / (colours + 4)
+            for sigma in (0.15, 0.03):
+                near = ramp(masks.blurred(real, crop.px(sigma)), 0, 0.1 if sigma > 0.1 else 0.25)
+                found = masks.local_mean(ratio, real, crop.px(sigma)).clip(0.6, 1.5)
+                change = masks.mix(1, found, (0.6 if sigma > 0.1 else 0.9) * near[..., None])
+                colours, ratio = colours * change, ratio / change
+        noise = np.random.default_rng(0).standard_normal(crop.shape, np.float32)
+        mottle = masks.blurred(noise, crop.px(0.012)) * crop.px(0.012) * 0.05
+        return Piece(alpha * self._room, label, colours * (1 + mottle[..., None]))
+
+
+def _tone(pixels: Field, real: Mask, figure: Figure) -> Field:
+    """Of the brighter half, which leaves out eyes, a beard and shadows, but not the highlights."""
+    found = [pixels[m] for m in (real & figure.face, real & ~figure.face) if m.sum() > 20]
+    tones = []
+    for colours in found:
+        grey = colours.mean(axis=1)
+        low, high = np.percentile(grey, (40, 80))
+        tones.append(colours[(grey >= low) & (grey <= high)].mean(axis=0))
+    return np.asarray(np.mean(tones, axis=0) if tones else (170, 130, 110), np.float32)
