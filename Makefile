@@ -15,8 +15,8 @@ demo: .venv/installed
 	$(GENKIT) generate "a cat" -m demo/dusk -s 1 -o demo/dusk.png --force
 	$(GENKIT) qrart --url https://example.com --prompt "a turtle" -m mini -s 1 -o demo/qrart.png --force
 	$(GENKIT) scan demo/qrart.png --expect https://example.com
-	$(GENKIT) pose run examples/people/wearer.png --pose examples/people/donor.png -m mini -o demo/pose.png --force
-	$(GENKIT) tryon run examples/people/wearer.png --top examples/people/donor.png -m mini -o demo/tryon.png --force
+	$(GENKIT) pose run examples/people/wearer.png --pose examples/people/donor.png -o demo/pose.png --force
+	$(GENKIT) tryon run examples/people/wearer.png --top examples/people/donor.png -o demo/tryon.png --force
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal

@@ -14,9 +14,10 @@ from genkit.person.dior.wardrobe import Layer, plan_outfit
 from genkit.person.estimators import Estimators
 from genkit.person.parses import Part
 from genkit.person.pg2.transfer import PoseModel
-from genkit.person.photos import read_photo
+from genkit.person.photos import read_donor, read_photo
 from genkit.person.posing import read_poses
 from genkit.person.runs import open_run
+from genkit.person.warp.backend import Warp
 from genkit.qr.from_picture import from_picture
 from genkit.runtime.device import choose
 from genkit.runtime.output import Destination
@@ -40,3 +41,9 @@ posed.save(Path("posed.png"))
 
 dresser = TryOnModel.load(open_run("mini", "tryon"), choose())
 dresser.dress(plan_outfit(wearer, [Layer(Part.TOP, donor)])).picture.save(Path("dressed.png"))
+
+# The warp has the same two methods, and needs no model. `read_donor` also reads a garment alone.
+outfit = plan_outfit(
+    wearer, [Layer(Part.TOP, read_donor(people / "donor.png", estimators))], relabel=True
+)
+Warp().dress(outfit).picture.save(Path("warped.png"))

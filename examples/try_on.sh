@@ -2,5 +2,5 @@
 # Borrow a top, tuck it in, and dance.
 set -eu
 people=$(dirname "$0")/people
-genkit tryon run "$people/wearer.png" --top "$people/donor.png" --order top,bottom -m mini --explain
-genkit pose run "$people/wearer.png" --pose "$people/dance" -m mini
+genkit tryon run "$people/wearer.png" --top "$people/donor.png" --order top,bottom --explain
+genkit pose run "$people/wearer.png" --pose "$people/dance"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import skimage.data
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from genkit.cli.app import app
 from genkit.mini.figures.drawing import draw
@@ -41,6 +41,7 @@ DONOR = replace(
     wall=(238, 226, 214),
 )
 LAYERED = replace(WEARER, jacket=Garment((120, 80, 160), WHITE, "open", 1.85), wall=(224, 234, 218))
+SHEET = "#b9a58c"
 EXAMPLES = {
     "wearer": (WEARER, Stance()),
     "donor": (DONOR, Stance(arms=((110, 50), (35, -60)), legs=((6, -4), (20, -18)), lean=4)),
@@ -119,17 +120,41 @@ def pictures():
 def people():
     wearer, donor, layered = (shlex.quote(str(PEOPLE / f"{name}.png")) for name in EXAMPLES)
     photos = [Image.open(PEOPLE / f"{name}.png") for name in EXAMPLES]
-    poses = [genkit(f"pose run {wearer} --pose {pose} -m mini") for pose in (donor, layered)]
-    row = [photos[0], photos[1], poses[0].resize(CANVAS), photos[2], poses[1].resize(CANVAS)]
+    poses = [genkit(f"pose run {wearer} --pose {pose}") for pose in (donor, layered)]
+    row = [photos[0], photos[1], poses[0], photos[2], poses[1]]
     yield "pose", labelled_grid([row], ["photo", "--pose", "result", "--pose", "result"], [""])
     changes = {
         "top, tucked in": f"--top {donor} --order top,bottom",
-        "top, left out": f"--top {donor} --order bottom,top",
+        "flat top": f"--top {shlex.quote(str(PEOPLE / 'shirt.png'))}",
         "jacket, bottom, hair": f"--jacket {layered} --bottom {donor} --hair {donor}",
         "top, new pose": f"--top {donor} --pose {layered}",
     }
-    dressed = [genkit(f"tryon run {wearer} {change} -m mini") for change in changes.values()]
-    yield "tryon", labelled_grid([photos + dressed], ["wearer", "donor", "donor", *changes], [""])
+    dressed = [genkit(f"tryon run {wearer} {change}") for change in changes.values()]
+    photos.append(ImageOps.pad(Image.open(PEOPLE / "shirt.png"), CANVAS, color=SHEET))
+    labels = ["wearer", "donor", "donor", "garment", *changes]
+    yield "tryon", labelled_grid([photos + dressed], labels, [""])
+
+
+def draw_shirt():
+    """A striped sweater, laid flat."""
+    half = [
+        (0, 88),
+        (30, 82),
+        (48, 62),
+        (125, 85),
+        (185, 215),
+        (222, 380),
+        (178, 390),
+        (118, 200),
+        (118, 410),
+    ]
+    outline = [(250 + x, y) for x, y in [*half, *((-x, y) for x, y in half[::-1])]]
+    mask, cloth = Image.new("L", (1000, 940)), Image.new("RGB", (500, 470), "#f4efe2")
+    ImageDraw.Draw(mask).polygon([(2 * x, 2 * y) for x, y in outline], 255)
+    for y in range(100, 400, 44):
+        ImageDraw.Draw(cloth).rectangle((0, y, 500, y + 20), "#1f3f7a")
+    sheet = Image.new("RGB", cloth.size, SHEET)
+    Image.composite(cloth, sheet, mask.reduce(2)).save(PEOPLE / "shirt.png")
 
 
 def draw_examples():
@@ -150,6 +175,7 @@ def draw_examples():
 
 if __name__ == "__main__":
     draw_examples()
+    draw_shirt()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, picture in pictures():
             picture.save(HERE / f"{name}.png", optimize=True)

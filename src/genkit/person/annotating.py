@@ -30,17 +30,18 @@ _LARGEST_CHECK = (1024, 1024)
 def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) -> Iterator[Path]:
     """Write the annotations that are missing, or all with `force`, and yield each file."""
     file = photos.keypoints_beside(path)
+    image = read_picture(path)
     if force or not file.exists():
-        image, target = read_picture(path), Target(file, replace=force).writable()
+        target = Target(file, replace=force).writable()
         pose = estimates.keypoints(image, str(path))
         target.write(partial(keypoints.write_pose, pose))
-    photo = photos.read_photo(path, estimates)
+    points = photos.stored_points(file, image.size)
     yield file
     file = photos.parse_beside(path)
     if with_parse:
         if force or not file.exists():
             target = Target(file, replace=force).writable()
-            parse = parses.as_picture(estimates.parse(photo.image, photo.points, str(path)))
+            parse = parses.as_picture(estimates.parse(image, points, str(path)))
             target.write(partial(parse.save, format="PNG"))
         yield file
 

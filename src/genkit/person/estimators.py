@@ -95,7 +95,7 @@ class Estimators:
         }
 
     def _annotation(self, image: Image.Image, points: Points) -> "Annotation":
-        if self._last and self._last[0] == image:
+        if self._last and self._last[0] is image:
             found: Annotation = self._last[1]
             self._last.clear()
             return found
@@ -132,8 +132,9 @@ class Estimators:
     def _annotator(self) -> "Annotator":
         from genkit.person.annotator.inference import Annotator
 
+        hardware = device.choose(self.device)
         try:
-            return keeping.kept("annotator", self.hardware, partial(Annotator, self.hardware))
+            return keeping.kept("annotator", hardware, partial(Annotator, hardware))
         except GenkitError as error:
             raise _unavailable(error, "") from error
 

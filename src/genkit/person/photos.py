@@ -65,7 +65,7 @@ def read_photo(
 ) -> Photo:
     image, origin = read_picture(path), Recipe(describe_input(path))
     if (file := keypoints_beside(path)).exists():
-        points, origin["keypoints"] = _stored_points(file, image.size), describe_input(file)
+        points, origin["keypoints"] = stored_points(file, image.size), describe_input(file)
     else:
         points = estimates.keypoints(image, str(path)).points
         origin |= estimates.names(parse=False)
@@ -114,7 +114,7 @@ def _misfit(file: Path, size: Extent, found: str) -> InputError:
     )
 
 
-def _stored_points(file: Path, size: Extent) -> Points:
+def stored_points(file: Path, size: Extent) -> Points:
     pose = keypoints.read_pose(file, size)
     assert pose.canvas
     if not _same_shape(pose.canvas, size):

@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 from safetensors.torch import load_file
-from scipy import ndimage
 from torch import Tensor
 
 from genkit.person import keypoints, parses
 from genkit.person.annotator import weights
 from genkit.person.annotator.coherence import coherent
 from genkit.person.annotator.dinov2 import Dinov2
+from genkit.person.annotator.grabcut import snapped
 from genkit.person.annotator.head import CELL, CLASSES, Head
 from genkit.person.keypoints import Joint, Points, Pose
 from genkit.person.parses import Label, Parse
@@ -29,7 +28,6 @@ _MARGIN = 0.06  # around the person, of their longer side
 _NARROWEST = 0.45  # a crop's width over its height
 _SURE = 0.2  # a heatmap's peak
 _LARGEST_SIDE = 2048  # of a parse before it is enlarged
-_GRABCUT_SIDE = 400
 _SMALLEST_GARMENT = 0.1  # of its crop
 _LEAST_FACE = 0.08  # of a head that is not turned away
 _LABEL_OF_CLASS = np.array([parses.lip_number(name) for name in CLASSES], np.uint8)
@@ -128,36 +126,9 @@ class Annotator:
         clothes = areas * np.isin(_LABEL_OF_CLASS, parses.CLOTHES)
         parse = np.zeros(image.size[::-1], np.uint8)
         if clothes.sum() > max(0.7 * areas[1:].sum(), _SMALLEST_GARMENT * areas.sum()):
-            mask = _snapped(1 - look.probabilities[0], image.crop(box))
+            mask = snapped(1 - look.probabilities[0], image.crop(box))
             parse[box[1] : box[3], box[0] : box[2]] = mask * _LABEL_OF_CLASS[clothes.argmax()]
         return parse
-
-
-def _snapped(probability: Floats, image: Image.Image) -> NDArray[np.bool_]:
-    """GrabCut finds the exact edge, and the narrow gap between a sleeve and the trunk."""
-    small = ImageOps.contain(image, (_GRABCUT_SIDE, _GRABCUT_SIDE))
-    likely = cv2.resize(probability, small.size) > 0.5
-    likely = _largest_figure(ndimage.binary_fill_holes(likely).astype(np.uint8))
-    depth = ndimage.distance_transform_edt(likely) - ndimage.distance_transform_edt(~likely)
-    states = np.array([cv2.GC_BGD, cv2.GC_PR_BGD, cv2.GC_PR_FGD, cv2.GC_FGD], np.uint8)
-    trimap = states[np.digitize(depth, (-4, 0, 0.75 * depth.max()))]
-    if 0.02 < likely.mean() < 0.98:
-        bins = np.asarray(small) // 24 @ (121, 11, 1)
-        inner, outer = (
-            np.bincount(bins[where], minlength=11**3) / max(where.sum(), 1)
-            for where in (depth > 0.5 * depth.max(), (depth < -3) & (depth > -30))
-        )
-        trimap[(trimap == cv2.GC_PR_FGD) & (outer > 5 * inner)[bins]] = cv2.GC_PR_BGD
-        cv2.setRNGSeed(0)
-        cv2.grabCut(np.asarray(small), trimap, None, None, None, 2, cv2.GC_INIT_WITH_MASK)
-    cut = ndimage.binary_opening(trimap & 1, iterations=2)
-    # Colour may open a narrow gap, but not take a print or a stripe for the backdrop.
-    removed = likely & ~cut
-    wide = (
-        ndimage.binary_opening(removed, iterations=14).any() or removed.sum() > 0.1 * likely.sum()
-    )
-    mask = likely if wide else _largest_figure(cut.astype(np.uint8))
-    return np.asarray(cv2.resize(mask.astype(np.float32), image.size) > 0.5)
 
 
 def _array(tensor: Tensor) -> Floats:
@@ -279,8 +250,11 @@ def _parse(look: Look, own: NDArray[np.bool_], points: Points, size: keypoints.E
     near = cv2.dilate(own.astype(np.uint8), np.ones((5, 5), np.uint8))
     probabilities = look.probabilities * near
     probabilities[0] += 1 - near
-    enlarged = F.interpolate(torch.from_numpy(probabilities)[None], shape, mode="bilinear")
-    labels = _LABEL_OF_CLASS[enlarged[0].max(dim=0).indices.numpy()]
+    labels, best = np.zeros(shape, np.uint8), np.zeros(shape, np.float32)
+    for kind in np.unique(probabilities.argmax(axis=0)):
+        enlarged = cv2.resize(probabilities[kind], shape[::-1])
+        np.putmask(labels, enlarged > best, _LABEL_OF_CLASS[kind])
+        np.maximum(best, enlarged, out=best)
     labels = parses.with_sides(labels, (points - (left, top)) * scale)
     parse = np.zeros(size[::-1], np.uint8)
     parse[top:bottom, left:right] = parses.resized(labels, (right - left, bottom - top))

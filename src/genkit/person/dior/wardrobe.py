@@ -86,9 +86,11 @@ def plan_outfit(
     if absent and len(order) < len(GARMENTS):  # a replay names them all
         progress.notice(f"--order names what is not worn: {', '.join(absent)}.")
     new_dress = any(part is Part.TOP and _wears_a_dress(donor) for part, donor in donors)
+    long = relabel and any(part is Part.TOP and _is_long(donor) for part, donor in donors)
     halved = _wears_a_dress(wearer) and not new_dress and bool({Part.TOP, Part.BOTTOM} & asked)
+    halved |= relabel and Part.BOTTOM in asked and _is_long(wearer, to=-0.6)
     wearer = _in_two_pieces(wearer) if halved else wearer
-    usual = parses.UNTUCKED if new_dress else own_order(wearer)
+    usual = parses.UNTUCKED if new_dress or long else own_order(wearer)
     chosen, layers = iter(order), []
     for part in [next(chosen) if part in order else part for part in usual]:
         new = [layer for layer in borrowed if layer.part is part]
@@ -136,6 +138,11 @@ def _below(photo: Photo, share: float) -> NDArray[np.bool_]:
     neck, hips = keypoints.torso(photo.points)[:, 1]
     rows = np.arange(photo.image.height)[:, None]
     return np.asarray((photo.parts() == Part.TOP) & (rows > hips + share * (neck - hips)))
+
+
+def _is_long(photo: Photo, to: float = -0.3) -> bool:
+    """A tunic, or a dress over leggings, which nobody would tuck in."""
+    return bool(_below(photo, to).sum() > 0.08 * np.sum(photo.parts() == Part.TOP))
 
 
 def _wears_a_dress(photo: Photo) -> bool:

@@ -98,6 +98,15 @@ class Canvas:
             self.changed |= piece.alpha > 0.01
             lit |= piece.alpha > 0.5
 
+    def soften(self, edges: Mask) -> None:
+        """Where a piece goes behind the photo's own pixels, the parse's steps would show."""
+        edges = edges & (np.abs(cv2.Laplacian(self.labels, cv2.CV_16S)) > 0)
+        if edges.any():
+            window, sigma = self._window(edges, 3), 0.7 * min(self.crop.zoom.mean(), 2)
+            blurred = masks.blurred(self.pixels[window], sigma)
+            self._blend(window, blurred, self._enlarged(edges, window))
+            self.changed |= edges
+
     def restore(self, mask: Mask) -> None:
         """The photo's own pixels again, with a soft edge outside them."""
         self.kept = mask
@@ -107,7 +116,7 @@ class Canvas:
             self._blend(window, self.crop.full[window].astype(np.float32), alpha)
 
     def levels(self) -> np.ndarray:
-        return np.asarray(cv2.convertScaleAbs(np.maximum(self.pixels, 0)))
+        return np.asarray(cv2.add(self.pixels, (0, 0, 0, 0), dtype=cv2.CV_8U))  # rounds and clips
 
     def _darken(self, shadow: Field) -> None:
         shadow = np.maximum(shadow - 0.02, 0)

@@ -188,7 +188,10 @@ class Outline:
         """With each side's distance from the middle clipped."""
         centre = smoothed(self.centre, 0.15)
         low, high = (np.clip(x, least, most) for x in (centre - self.low, self.high - centre))
-        return Outline(self.rows, smoothed(centre - low, 0.015), smoothed(centre + high, 0.015))
+        return Outline(self.rows, centre - low, centre + high).smoothed(0.015)
+
+    def smoothed(self, sigma: float) -> "Outline":
+        return Outline(self.rows, smoothed(self.low, sigma), smoothed(self.high, sigma))
 
     def joined(self, other: "Outline") -> "Outline":
         return Outline(

@@ -88,7 +88,7 @@ class _Dresser:
         for kind in kinds if inner.any() else []:
             if (kind & beyond).any():
                 found |= kind & near & masks.likelier(wearer.crop.pixels, inner, kind & beyond, 8)
-        return masks.grown(removed, masks.opened(found | removed, 1) & found)
+        return masks.grown(removed, found & (masks.blurred(found | removed, px(0.012)) > 0.6))
 
     def _bottom_over(self, n: int) -> list[int]:
         return [m for m in range(n + 1, len(self.layers)) if self.layers[m].part is Part.BOTTOM]
@@ -129,6 +129,9 @@ class _Dresser:
         drawn.erase(self.gone, pieces)
         drawn.lay(pieces, (wearer.labels > 0) & ~self.gone & ~self.front & ~wearer.in_front)
         own_hair = (wearer.parts == Part.HAIR) & (Part.HAIR in self.kept) & ~covered
+        drawn.soften(
+            masks.dilated(self.gone, 1) & ~masks.eroded(self.gone, 1) & (wearer.labels > 0)
+        )
         drawn.restore((self.front | own_hair) & ~np.asarray(fringe))
         return drawn, self.problems
 
@@ -196,6 +199,17 @@ class _Dresser:
         hidden = np.maximum(inside, 1 - masks.blurred(masks.dilated(arm.mask, 2), 1))
         return np.asarray(1 - hidden * ramp(arm.w.imag, start, start + 0.15))
 
+    def _lacks_hand(self, side: int) -> bool:
+        """It was inside a sleeve that is now gone."""
+        wearer = self.wearer
+        arm, joint = wearer.arms[side], wearer.body.chains(legs=False)[side] + 2
+        hand = np.abs(arm.w - 1j * (WRIST + 0.15)) < 0.1
+        wrist = np.abs(arm.w - 1j * (WRIST - 0.03)) < 0.04
+        if not (wearer.body.shown[joint] and hand.any() and wrist.any()) or arm.has_hand:
+            return False
+        beside = wearer.body.bare_trunk().depth(wearer.w[hand]).mean() < -0.03
+        return bool(beside and self.gone[wrist].mean() > 0.7 and wearer.carried[hand].mean() < 0.2)
+
     def _bare_arms(self, worn: list[_Worn]) -> list[Piece]:
         pieces = []
         for side, (arm, label) in enumerate(zip(self.wearer.arms, parses.ARMS, strict=True)):
@@ -206,6 +220,8 @@ class _Dresser:
                 alpha *= ~(masks.dilated(sleeve.alpha > 0.5, 5) & (arm.w.imag < 0.2))
                 alpha *= ~((sleeve.alpha > 0) & (self.wearer.armhole(arm.w, side) < 0.03))
             piece = self.skin.limb(arm, alpha * self._in_view(side), label)
+            if self._lacks_hand(side):
+                pieces.append(self.skin.hand(arm.w, label))
             pieces.append(replace(piece, shadow=0.8 * limb_shadow(arm)))
         return pieces
 
@@ -214,7 +230,9 @@ class _Dresser:
         for side, (leg, label) in enumerate(zip(self.wearer.legs, parses.LEGS, strict=True)):
             alpha = limb_alpha(self.wearer, side, leg, self.skin.outline(leg), leg.last + 0.1)
             if (alpha * self.gone).any():
-                pieces.append(self.skin.limb(leg, alpha, label))
+                pieces.append(
+                    replace(self.skin.limb(leg, alpha, label), shadow=1.5 * limb_shadow(leg))
+                )
         return pieces
 
     def _private(self, worn: list[_Worn]) -> list[Piece]:

@@ -61,6 +61,10 @@ class Limb:
     def last(self) -> float:
         return ANKLE if self.leg else WRIST
 
+    @property
+    def has_hand(self) -> bool:
+        return bool((self.skin & (self.w.imag > WRIST)).sum() > (0.075 * self.chart.unit) ** 2)
+
 
 class Figure:
     def __init__(self, photo: Photo, margin: float = 0.9, in_two_pieces: bool = False) -> None:
@@ -96,6 +100,11 @@ class Figure:
         """A belt, a necklace or a piece of strap belongs to the garment around it."""
         labels, px = labels.copy(), self.crop.px
         on_body = (labels == 0) & (np.abs(self.w.real) < 0.2) & (np.abs(self.w.imag - 0.35) < 0.55)
+        if (
+            np.sum(coat := labels == Label.COAT)
+            < 0.15 * np.isin(labels, parses.UPPER_GARMENTS).sum()
+        ):
+            labels[coat] = Label.UPPER_CLOTHES
         holes = on_body & ndimage.binary_fill_holes(labels > 0)
         for group in ([Label.PANTS, Label.SKIRT], [Label.COAT], _CARRIED, None):
             for scrap in masks.components(np.isin(labels, group) if group else holes):

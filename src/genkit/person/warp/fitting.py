@@ -85,41 +85,37 @@ class Fit:
         if garment.part is not Part.BOTTOM and garment.wrap == 1:
             for tube in garment.tubes:
                 w = tube.chart.over(cloth.shape)
-                cloth = cloth & ~(
-                    (tube.outline.depth(w) > 0) & (np.abs(w.imag - 0.6) < 0.4) & (w.imag < tube.end)
-                )
+                along = (w.imag > 0.2) & (w.imag < tube.end)
+                cloth = cloth & ~(along & (tube.outline.depth(w) > 0))
         return cloth
 
     def _trunk_outline(self) -> Outline:
         wearer, garment = self.wearer, self.garment
-        bare = wearer.body.bare_trunk()
-        old = wearer.trunk_outline(wearer.silhouette)
-        own = smoothed(garment.outline.radius, 0.04) * garment.wrap
-        own *= wearer.body.breadth / garment.breadth
-        # A larger wearer takes a larger size.
+        bare, old = wearer.body.bare_trunk(), wearer.trunk_outline(wearer.silhouette)
+        above_hips = ramp(bare.rows, 1.2, 0.8)
+        own = garment.outline.radius * garment.wrap * wearer.body.breadth / garment.breadth
+        # Beside the arms, some of a sleeve is easily taken for the trunk.
+        own = smoothed(masks.mix(own, np.minimum(own, 1.3 * bare.radius), above_hips), 0.08)
         waist = (bare.rows > 0.35) & (bare.rows < 0.9)
         size = np.clip(np.median(old.radius[waist] / bare.radius[waist]) / 1.15, 1, 1.5)
         least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius * size, old.radius))
-        most = np.maximum(_LOOSEST * size * own, least)
-        outline = old.held_between(least, most).widened(0.006)
-        shoulders = ramp(bare.rows, 0.25, 0.05) * (garment.part is not Part.BOTTOM)
-        wide = outline.joined(bare.widened(0.03))
-        outline = Outline(
-            bare.rows,
-            *(
-                masks.mix(*x, shoulders)
-                for x in ((outline.low, wide.low), (outline.high, wide.high))
-            ),
-        )
-        kept = self.beneath | (wearer.legs[0].mask | wearer.legs[1].mask) & (
-            garment.part is not Part.BOTTOM or not garment.tubes
-        )
-        under = wearer.body.trunk.unwrapped(kept & ~wearer.in_front).any(axis=1)
-        if under.any():
-            room = masks.mix(-0.2, 0.012, ramp(smoothed(under.astype(float), 0.06), 0, 0.5))
-            inner = wearer.trunk_outline(kept).held_between(0 * own, most + 0.12)
-            outline = outline.joined(inner.widened(room))
-        return outline
+        # A slit between trunk and arm would have to be filled with made-up background.
+        most = np.maximum(_LOOSEST * size * own, 1.5 * bare.radius * above_hips)
+        if garment.part is not Part.BOTTOM or not garment.tubes:  # a skirt hangs as it is cut
+            most = masks.mix(most, size * own, ramp(bare.rows, 1, 1.35))
+            least = masks.mix(least, own, ramp(bare.rows, 1, 1.35))
+        outline = old.held_between(least, np.maximum(most, least)).widened(0.006)
+        if garment.crop is wearer.crop:
+            outline = garment.outline
+        if garment.part is not Part.BOTTOM:
+            outline = outline.joined(
+                bare.widened(masks.mix(-0.1, 0.03, ramp(bare.rows, 0.4, 0.05)))
+            )
+        covered = self.beneath
+        if garment.part is not Part.BOTTOM or not garment.tubes:
+            covered = covered | wearer.legs[0].mask | wearer.legs[1].mask
+        inner = wearer.trunk_outline(covered).held_between(0 * own, most + 0.12)
+        return _around(outline, inner, wearer.body.trunk.unwrapped(covered & ~wearer.in_front))
 
     def _trunk_places(self, outline: Outline) -> Places:
         """In the garment's chart: by the shoulders at the top, and by the outline lower down."""
@@ -166,12 +162,9 @@ class Fit:
             own = np.minimum(own, bare.radius + masks.mix(0.075, 0.025, ramp(bare.rows, 0.5, 0.95)))
         least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius + 0.015, old.radius))
         outline = old.held_between(least, np.maximum(_LOOSEST * own + 0.01, least)).widened(0.005)
-        kept = limb.mask & (self.beneath | wearer.having(*parses.SKIN, Label.SOCKS))
-        under = limb.chart.unwrapped(kept).sum(axis=1) > 3
-        room = masks.mix(-0.2, 0.014, ramp(smoothed(under.astype(float), 0.04), 0, 0.4))
-        inner = wearer.limb_outline(limb, kept, 0).held_between(0 * own, bare.radius + 0.08)
-        joined = outline.joined(inner.widened(room))
-        return Outline(bare.rows, smoothed(joined.low, 0.015), smoothed(joined.high, 0.015))
+        covered = limb.mask & (self.beneath | wearer.having(*parses.SKIN, Label.SOCKS))
+        inner = wearer.limb_outline(limb, covered, 0).held_between(0 * own, bare.radius + 0.08)
+        return _around(outline, inner, limb.chart.unwrapped(covered))
 
     def _shade(self, across: Field) -> Field:
         """A worn garment brings folds of its own; a flat one has none, and is not yet round."""
@@ -179,6 +172,12 @@ class Fit:
         flat = self.garment.wrap < 1
         relief = (0.4 if flat else 0.15) * light.roundness(across)
         return np.asarray(np.exp(0.7 * broad + (0.85 if flat else 0.45) * folds + relief))
+
+
+def _around(outline: Outline, inner: Outline, present: Mask) -> Outline:
+    """Wide enough for what is inside it, in the rows where that is `present`."""
+    near = ramp(smoothed((present.sum(axis=1) > 3).astype(float), 0.05), 0, 0.45)
+    return outline.joined(inner.widened(masks.mix(-0.2, 0.013, near))).smoothed(0.015)
 
 
 def _across(outline: Outline, share: Field, v: Field, wrap: float, sigma: float) -> Field:

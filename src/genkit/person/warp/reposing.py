@@ -11,7 +11,7 @@ from genkit.person.parses import Label, Parse
 from genkit.person.warp import checks, masks
 from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
 from genkit.person.warp.canvas import Canvas, Piece, Texture, completed
-from genkit.person.warp.charts import LimbChart, Outline, smoothed
+from genkit.person.warp.charts import LimbChart, Outline
 from genkit.person.warp.figure import Crop, Figure, Limb
 from genkit.person.warp.masks import Field, Mask, Places, ramp
 from genkit.person.warp.skin import Skin
@@ -80,20 +80,16 @@ class Puppet:
         alpha = ramp(masks.blurred(shown | whole, px(0.009)), 0.35, 0.85)
         return _Cutout(crop, alpha, labels, float(shown.sum() / max((shown | whole).sum(), 1)))
 
-    def _has_hand(self, side: int) -> bool:
-        arm = self.figure.arms[side]
-        return bool((arm.skin & (arm.w.imag > WRIST)).sum() > self.figure.crop.px(0.075) ** 2)
-
     def _arm(self, side: int) -> _Cutout:
         figure, arm = self.figure, self.figure.arms[side]
         w, bare = arm.w, bare_limb(False)
         outline = figure.limb_outline(arm, arm.mask).held_between(bare.radius, bare.radius + 0.07)
-        inside = (_even(outline).depth(w) > 0) & (w.imag > -0.03) & (w.imag < WRIST)
+        inside = (outline.smoothed(0.05).depth(w) > 0) & (w.imag > -0.03) & (w.imag < WRIST)
         cap = (np.abs(w) < 0.13) & figure.having(*parses.UPPER_GARMENTS, *parses.SKIN)
         shown = (arm.mask & (outline.depth(w) > -0.04) | arm.skin | cap) & ~figure.face
         cutout = self._cut(shown, inside)
         cutout = replace(
-            cutout, outline=_even(outline).widened(0.02 + ramp(bare.rows, 0.95, 1.5) / 4)
+            cutout, outline=outline.smoothed(0.05).widened(0.02 + ramp(bare.rows, 0.95, 1.5) / 4)
         )
         x, y = arm.chart.joints[2].real, arm.chart.joints[2].imag
         if not (0 <= x < figure.crop.shape[1] and 0 <= y < figure.crop.shape[0]):
@@ -105,10 +101,10 @@ class Puppet:
         outline = figure.limb_outline(leg, leg.mask, 0).held_between(
             0.8 * bare.radius, bare.radius + 0.1
         )
-        inside = (_even(outline).depth(leg.w) > 0) & (leg.w.imag > 0) & (leg.w.imag < ANKLE)
+        inside = (outline.smoothed(0.05).depth(leg.w) > 0) & (leg.w.imag > 0) & (leg.w.imag < ANKLE)
         cutout = self._cut(leg.mask, inside & leg.mask.any())
         return replace(
-            cutout, outline=_even(outline).widened(0.015 + ramp(bare.rows, 1.3, 1.6) / 3)
+            cutout, outline=outline.smoothed(0.05).widened(0.015 + ramp(bare.rows, 1.3, 1.6) / 3)
         )
 
     def _rest(self) -> _Cutout:
@@ -118,7 +114,7 @@ class Puppet:
         legs = (figure.legs[0].mask | figure.legs[1].mask) & (figure.w.imag > 1.15)
         moving = arms | self._held[0] | self._held[1]
         outline = figure.trunk_outline(figure.silhouette & ~self._held[0] & ~self._held[1])
-        depth = _even(outline).depth(figure.w)
+        depth = outline.smoothed(0.05).depth(figure.w)
         stray = masks.dilated(moving, px(0.07)) & (depth < 0) & (figure.w.imag > 0.05)
         stays = figure.having(Label.HAIR, Label.SCARF) | figure.face
         shown = (figure.labels > 0) & ~moving & ~legs & (~stray | stays)
@@ -144,7 +140,7 @@ class Puppet:
             forearm = abs(arm.chart.joints[2] - arm.chart.joints[1]) / arm.chart.unit
             shoulder, elbow, wrist = arm.chart.joints
             folded = max(abs(np.angle((wrist - elbow) / (elbow - shoulder))) - 1, 0)
-            whole = self._arms[n].real + 0.5 * self._has_hand(n) + arm.shown
+            whole = self._arms[n].real + 0.5 * arm.has_hand + arm.shown
             return float(whole + 2 * min(forearm, 0.4) - folded)
 
         return (
@@ -166,7 +162,7 @@ class Puppet:
                 alpha = masks.blurred(self._held[side], 0.8)
                 pieces.append(_Cutout(figure.crop, alpha, figure.labels, 1).at(z - shift))
             source, w = self._arm_for(side, body), _flared(chart, body, z.shape, 0.4, 0.5)
-            if self._moves(side, body) and not self._has_hand(source):
+            if self._moves(side, body) and not figure.arms[source].has_hand:
                 pieces.append(self._skin.hand(w, parses.ARMS[side]))
             seam = np.maximum(ramp(w.imag, -0.07, 0.02), ramp(w.real, 0, 0.05))
             alpha = seam * self._within(self._arms[source], w) * (w.imag < WRIST + 0.45)
@@ -204,7 +200,3 @@ def _flared(
 
 def _either(pieces: Sequence[Piece]) -> Field:
     return np.asarray(np.maximum.reduce([piece.alpha for piece in pieces]))
-
-
-def _even(outline: Outline) -> Outline:
-    return Outline(outline.rows, smoothed(outline.low, 0.05), smoothed(outline.high, 0.05))

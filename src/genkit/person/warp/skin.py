@@ -50,7 +50,9 @@ class Skin:
         outline = self.outline(limb)
         across, v = outline.across(limb.w, 0.03), limb.w.imag
         inner = 1 - across.clip(-1, 1)
-        relief = 0.6 * light.roundness(across - 0.2) + 0.06 * np.exp(-4 * (across - 0.25) ** 2)
+        sheen = 0.05 + 6 / self.tone.mean()  # it stands out more on dark skin
+        relief = 0.7 * light.roundness(across - 0.15) + sheen * np.exp(-6 * (across - 0.2) ** 2)
+        relief -= 0.08
         # The shoulder catches the light, with a hollow under it and another at the middle joint.
         for at, spread, depth in (
             (0.02, 0.1, -0.07),
