@@ -18,7 +18,7 @@ MINI = ("-m", "mini", "-s", 1)
 
 def test_cuda_is_chosen_at_half_precision():
     model = genkit("generate", "a cat", *MINI, "--json").record["model"]
-    assert model["device"] == "cuda" and model["dtype"] in ("bf16", "fp16")
+    assert model["device"] == "cuda" and model["dtype"] == "fp16"
 
 
 @pytest.mark.parametrize("sampler", ["ddim", "unipc", "dpm++", "euler"])

@@ -16,7 +16,7 @@ from genkit.person.keypoints import Pose
 from genkit.person.parses import Labels, Part
 from genkit.runtime.errors import InputError
 from tests.conftest import genkit, needs_shared
-from tests.people import JUMPING, STANDING, saved, write_annotations
+from tests.people import JUMPING, STANDING, levels, saved, write_annotations
 from tests.random_models import SHARED
 
 joints = st.lists(
@@ -248,3 +248,55 @@ def test_the_real_data_sets_pass_the_checks():
     )
     for split in (ward.test, ccp.test):
         assert np.mean([is_drawn(Image.open(path)) for path in split.pictures[::5]]) < 0.05
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["tryon run a.png --top a.png", "pose run a.png --pose a.png -m mini", "annotate a.png"],
+)
+def test_annotations_of_a_replaced_photo_are_refused(command):
+    saved("a")
+    saved("b", JUMPING).image.save("a.png")
+    genkit(*command.split()).refused("does not fit its photo", "annotate --force")
+
+
+def test_keypoints_measured_on_a_smaller_picture_are_refused():
+    photo = saved("a")
+    photo.image.resize((750, 1091)).save("a.png")
+    Path("a_parse.png").unlink()
+    keypoints.write_pose(keypoints.Pose(photo.points), Path("a_keypoints.json"))
+    command = "pose", "run", "a.png", "--pose", "a.png", "-m", "mini"
+    genkit(*command).refused("canvas_width")
+    keypoints.write_pose(keypoints.Pose(photo.points, (176, 256)), Path("a_keypoints.json"))
+    assert genkit(*command).ok
+
+
+def test_label_10_is_a_neck_when_small_and_a_jumpsuit_when_large():
+    photo = saved("a")
+    neck = (photo.parse == 13) & (np.arange(256)[:, None] > photo.points[1, 1] - 8)
+    with_neck = np.where(neck, 10, photo.parse).astype(np.uint8)
+    assert neck.any() and (parses.as_lip(with_neck, parses.Labels.LIP) == photo.parse).all()
+    jumpsuit = np.where(photo.parse == 9, 10, photo.parse).astype(np.uint8)
+    assert (parses.as_lip(jumpsuit, parses.Labels.LIP) == jumpsuit).all()
+
+
+def test_a_pose_editors_file_is_a_picture_and_a_list_of_frames_an_animation():
+    saved("a")
+    saved("b", JUMPING)
+    drawn = {"width": 176, "height": 256, "keypoints": JUMPING.points().round(2).tolist()}
+    Path("drawn.json").write_text(json.dumps(drawn))
+    one, other = (
+        levels(genkit("pose", "run", "a.png", "--pose", name).path)
+        for name in ("drawn.json", "b_keypoints.json")
+    )
+    assert np.abs(one - other).mean() < 0.05
+    frames = [json.loads(Path(f"{name}_keypoints.json").read_text()) for name in "aba"]
+    Path("film.json").write_text(json.dumps(frames))
+    film = genkit("pose", "run", "a.png", "--pose", "film.json").path
+    assert Image.open(film).n_frames == 3 and genkit("replay", film, "--json").record["identical"]
+    assert len(genkit("pose", "run", "a.png", "--pose", "film.json", "--frames").paths) == 3
+
+
+def test_a_data_set_too_deep_says_so(figures):
+    shutil.copytree(figures, "data/1/2/3/4/5/6/7")
+    genkit("pose", "train", "data").refused("7 folders deep")

@@ -130,7 +130,6 @@ def test_a_folder_of_poses_is_an_animation_in_counting_order():
 def test_bad_requests_are_named():
     saved("a")
     Path("empty").mkdir()
-    genkit("pose", "run", "a.png", "--pose", "a.png").refused("-m", "mini")
     genkit("pose", "run", "a.png", "--pose", "a.png", "-m", "mini-night").refused("pose train")
     genkit("pose", "run", "a.png", "--pose", "a.png", "-m", runs.MINIATURES / "tryon").refused(
         "tryon"

@@ -163,7 +163,7 @@ def test_a_recipe_from_the_future_is_refused():
 @pytest.mark.parametrize(
     ("cuda", "capability", "mps", "features", "expected"),
     [
-        (1, (8, 0), 1, {}, "cuda bf16"),
+        (1, (8, 0), 1, {}, "cuda fp16"),
         (1, (7, 5), 0, {}, "cuda fp16"),
         (0, None, 1, {}, "mps fp16"),
         (0, None, 0, {"avx512_bf16": True}, "cpu bf16"),

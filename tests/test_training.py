@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
+from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -172,8 +173,25 @@ def test_the_papers_presets_train_and_run(figures, method, preset):
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 @pytest.mark.parametrize("method", ["pose", "tryon"])
 def test_training_and_measuring_on_a_gpu(figures, method, dtype):
-    assert train(method, figures, "run", "--steps", 8, "--device", "cuda", "--dtype", dtype).ok
-    rows = genkit(
-        method, "eval", figures, "-m", "run", "--sample", 0, "--limit", 4, "--json"
-    ).records
-    assert 0 < rows[0]["l1"] < 1
+    errors = []
+    for steps in (4, 200):
+        torch.cuda.reset_peak_memory_stats()
+        assert train(
+            method, figures, steps, "--steps", steps, "--device", "cuda", "--dtype", dtype
+        ).ok
+        assert torch.cuda.max_memory_allocated() > Path(f"{steps}/model.safetensors").stat().st_size
+        rows = genkit(method, "eval", figures, "-m", steps, "--sample", 0, "--limit", 4, "--json")
+        errors.append(rows.records[0]["l1"])
+    assert errors[1] < 0.8 * errors[0]
+
+
+def test_changed_pictures_are_another_run_but_a_run_from_0_2_0_still_opens(figures):
+    shutil.copytree(figures, "data")
+    assert train("pose", "data", "run", "--steps", 4).ok
+    picture = min(Path("data/train").glob("*_0.png"))
+    Image.open(picture).point(lambda level: level // 2).save(picture)
+    train("pose", "data", "run", "--steps", 4).refused("other pictures")
+    config = json.loads(Path("run/config.json").read_text())
+    del config["training"]["pictures_sha256"]
+    Path("run/config.json").write_text(json.dumps(config))
+    assert "has finished" in train("pose", "data", "run", "--steps", 4).ok.err

@@ -232,6 +232,7 @@ def test_annotations_that_cannot_be_right_are_refused():
     run("--top", "b.png").refused("do not lie on its person")
     write_pose(Pose(np.subtract((175, 255), wearer.points)), file)
     Image.fromarray(wearer.parse[::-1, ::-1]).save("a_parse.png")
+    wearer.image.rotate(180).save("a.png")
     run("--top", "b.png").refused("upside down")
 
 

@@ -46,7 +46,8 @@ def train(
 def run(
     photo: people.PhotoPath,
     pose: Annotated[
-        Path, option(None, "OpenPose JSON, a photo, or a folder of them for an animation.")
+        Path,
+        option(None, "OpenPose JSON, a photo, or for an animation a folder or JSON list of them."),
     ],
     *,
     model: people.RunName = None,
@@ -67,7 +68,9 @@ def run(
     files = posing.pose_files(pose)
     inputs = [file for path in (photo, *files) for file in photos.with_annotations(path)]
     name = slug(f"{photo.stem} as {pose.stem.removesuffix('_keypoints')}")
-    animated = pose.is_dir() and not frames
+    people.require_readable([photo, *files])
+    count = posing.count_poses(pose)
+    animated = bool(count) and not frames
     as_gif = (destination.output or "").lower().endswith(".gif")
     if animated and Path(destination.output or "").suffix.lower() in (".mp4", ".webm", ".webp"):
         raise InputError(
@@ -75,10 +78,9 @@ def run(
         )
     if as_gif and not animated:
         raise InputError("Only an animation is saved as a GIF. Give -o a name that ends in .png.")
-    numbers = [f"{n + 1:04}" for n in range(len(files))] if pose.is_dir() and frames else [""]
+    numbers = [f"{n + 1:04}" for n in range(count)] if count and frames else [""]
     suffix = ".gif" if as_gif else ".png"
     targets = [destination.file(f"{name}-{n}".rstrip("-") + suffix, inputs, n) for n in numbers]
-    people.require_readable([photo, *files])
     yield targets
     poser = backend.poser()
     source = photos.read_photo(photo, estimators, poser.needs_parse, labels)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from genkit.person import keypoints, parses, photos
 from genkit.person.data.writing import SplitWriter
@@ -18,11 +19,13 @@ from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import Target
 from genkit.runtime.pictures import read_picture
+from genkit.runtime.recipe import file_hash
 
 DATA_SIZE = (352, 512)
 _STAGING = Staging(
     aspect=176 / 256, x=(0.4, 0.5, 0.6), y=(0.3, 0.37, 0.45), length=(0.2, 0.26, 0.33)
 )
+_STAMP = "photo_sha256"
 _ONE_IN = 5  # people go to the test split
 _LARGEST_CHECK = (1024, 1024)
 
@@ -30,19 +33,22 @@ _LARGEST_CHECK = (1024, 1024)
 def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) -> Iterator[Path]:
     """Write the annotations that are missing, or all with `force`, and yield each file."""
     file = photos.keypoints_beside(path)
-    image = read_picture(path)
+    image, stamp = read_picture(path), file_hash(path)
     if force or not file.exists():
         target = Target(file, replace=force).writable()
         pose = estimates.keypoints(image, str(path))
-        target.write(partial(keypoints.write_pose, pose))
-    points = photos.stored_points(file, image.size)
+        target.write(partial(keypoints.write_pose, pose, notes={_STAMP: stamp}))
+        points = pose.points
+    else:
+        points = photos.read_photo(path, estimates).points
     yield file
     file = photos.parse_beside(path)
     if with_parse:
         if force or not file.exists():
             target = Target(file, replace=force).writable()
             parse = parses.as_picture(estimates.parse(image, points, str(path)))
-            target.write(partial(parse.save, format="PNG"))
+            (notes := PngInfo()).add_text(_STAMP, stamp)
+            target.write(partial(parse.save, format="PNG", pnginfo=notes))
         yield file
 
 

@@ -61,13 +61,20 @@ class Estimators:
                 joint_models.load, self.keypoint_model, "--keypoint-model", "keypoints.json"
             )
             pose = Pose(find(image, box), image.size)
-        seen = keypoints.seen(pose.points)
-        if seen.sum() < keypoints.FEWEST_JOINTS:
+        if keypoints.seen(pose.points).sum() < keypoints.FEWEST_JOINTS:
             raise keypoints.Nobody(f"Too little of a person shows in {name}. Use a clearer photo.")
-        seen[Joint.R_EYE :] = False
-        if pose.confidence is not None and pose.confidence[seen].mean() < _SURE_JOINTS:
+        if not _is_sure(pose):
             _doubt(f"keypoints of {name} are", f"--keypoint-model {VITPOSE}")
         return pose
+
+    def sure_keypoints(self, image: Image.Image) -> Points | None:
+        """A second opinion on stored ones, from the built-in network; None if it has none."""
+        try:
+            with progress.unheard():
+                pose = Estimators(device=self.device).keypoints(image, "")
+        except GenkitError:
+            return None
+        return pose.points if _is_sure(pose) else None
 
     def parse(self, image: Image.Image, points: Points, name: str) -> Parse:
         if self.parser != BUILT_IN:
@@ -150,6 +157,11 @@ class Estimators:
                 f"or put PHOTO_{file} beside the photo."
             )
             raise _unavailable(error, advice) from error
+
+
+def _is_sure(pose: Pose) -> bool:
+    body = keypoints.seen(pose.points) & (np.arange(len(Joint)) < Joint.R_EYE)
+    return pose.confidence is None or bool(pose.confidence[body].sum() > _SURE_JOINTS * body.sum())
 
 
 def _whole(box: Edges) -> tuple[int, int, int, int]:

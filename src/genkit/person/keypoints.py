@@ -18,6 +18,7 @@ Points = NDArray[np.float32]  # (..., 18, 2): x and y, NaN where a joint is not 
 Extent = tuple[int, int]  # width and height
 
 FEWEST_JOINTS = 4
+MOST_MEGABYTES = 4
 
 
 class Joint(IntEnum):
@@ -99,16 +100,35 @@ def completed(points: Points, like: Points) -> Points:
 
 
 def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
-    """OpenPose JSON of one person, with 18 or 25 points. `canvas` stands in for the file's own."""
+    """The one person of a file's one frame. `canvas` stands in for the file's own."""
+    frames = read_frames(path)
+    if len(frames) > 1:
+        raise InputError(f"{path} holds {len(frames):,} frames, and a photo has one.")
+    return pose_of(frames[0], path, canvas)
+
+
+def read_frames(path: Path) -> list[Any]:
+    """OpenPose saves a frame a file, and ComfyUI a list of them."""
     try:
-        stored = json.loads(read_text(path, most_megabytes=4))
-        (stored,) = stored if isinstance(stored, list) else [stored]  # ComfyUI saves a list
-        people = [np.array(person["pose_keypoints_2d"], np.float32) for person in stored["people"]]
-        if "canvas_width" in stored:
-            canvas = int(stored["canvas_width"]), int(stored["canvas_height"])
-    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+        stored = json.loads(read_text(path, most_megabytes=MOST_MEGABYTES))
+    except (ValueError, RecursionError):
+        stored = None
+    return stored if isinstance(stored, list) and stored else [stored]
+
+
+def pose_of(frame: Any, path: Path, canvas: Extent | None = None) -> Pose:
+    """From OpenPose's JSON, with 18 or 25 points, or from a pose editor's."""
+    try:
+        people = (
+            _drawn_people(frame)
+            if "people" not in frame
+            else [np.array(person["pose_keypoints_2d"], np.float32) for person in frame["people"]]
+        )
+        for width, height in (("width", "height"), ("canvas_width", "canvas_height")):
+            canvas = (int(frame[width]), int(frame[height])) if width in frame else canvas
+    except (ValueError, TypeError, KeyError, OverflowError):
         raise InputError(
-            f"{path} is not one frame of OpenPose JSON, which has people[i].pose_keypoints_2d."
+            f"{path} is not OpenPose JSON, which has people[i].pose_keypoints_2d."
         ) from None
     if canvas and min(canvas) < 1:
         raise InputError(f"{path} gives an empty canvas. Correct canvas_width and canvas_height.")
@@ -130,6 +150,13 @@ def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
     return Pose(to_pixels(bodies[0], canvas), canvas)
 
 
+def _drawn_people(frame: Any) -> list[NDArray[np.float32]]:
+    """A pose editor lists x and y for 18 joints a person, and moves a hidden one off the canvas."""
+    places = np.array(frame["keypoints"], np.float32).reshape(-1, len(Joint), 2)
+    shown = (places >= 0).all(axis=-1, keepdims=True) & places.any(axis=-1, keepdims=True)
+    return list(np.concatenate([places, shown], axis=-1).reshape(len(places), -1))
+
+
 def _body(numbers: NDArray[np.float32], path: Path) -> Points:
     if numbers.size not in (18 * 3, 25 * 3) or not (np.abs(numbers) < 1e6).all():
         raise InputError(
@@ -141,7 +168,7 @@ def _body(numbers: NDArray[np.float32], path: Path) -> Points:
     return np.where(triples[:, 2:] > 0, triples[:, :2], np.float32("nan"))
 
 
-def write_pose(pose: Pose, path: Path) -> None:
+def write_pose(pose: Pose, path: Path, notes: dict[str, str] | None = None) -> None:
     confidence = [1] * len(Joint) if pose.confidence is None else pose.confidence.tolist()
     triples = [
         (0, 0, 0) if np.isnan(x) else (round(x, 2), round(y, 2), round(sure, 3))
@@ -153,7 +180,7 @@ def write_pose(pose: Pose, path: Path) -> None:
     }
     if pose.canvas:
         stored["canvas_width"], stored["canvas_height"] = pose.canvas
-    path.write_text(json.dumps(stored) + "\n")
+    path.write_text(json.dumps(stored | (notes or {})) + "\n")
 
 
 def draw_skeleton(points: Points, on: Image.Image) -> Image.Image:

@@ -128,8 +128,18 @@ def labels_of(
 
 def as_lip(indices: NDArray[np.uint8], labels: Labels) -> Parse:
     if labels is Labels.LIP:
-        return indices
+        return _with_neck(indices)
     return np.array([lip_number(name) for name in ATR] + [0] * 3, np.uint8)[indices]
+
+
+def _with_neck(indices: NDArray[np.uint8]) -> Parse:
+    """CIHP and VITON-HD give the neck and chest LIP's number for a jumpsuit, which is larger."""
+    areas = np.bincount(indices.ravel(), minlength=len(Label))
+    head = areas[[Label.FACE, Label.HAIR, Label.HAT]].sum()
+    dressed = areas[[Label.UPPER_CLOTHES, Label.DRESS, Label.COAT]].sum()
+    if 0 < areas[Label.JUMPSUIT] < min(1.5 * head, dressed):
+        return np.where(indices == Label.JUMPSUIT, np.uint8(Label.FACE), indices)
+    return indices
 
 
 def with_sides(parse: Parse, points: Points) -> Parse:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from genkit.person import keypoints, parses
+from genkit.person import alignment, keypoints, parses
+from genkit.person.framing import is_drawn
 from genkit.person.keypoints import Extent, Joint, Nobody, Points, Pose
 from genkit.person.parses import Labels, Parse
 from genkit.runtime.errors import InputError
@@ -16,11 +17,16 @@ from genkit.runtime.pictures import read_cut_out, read_picture, upright_size
 from genkit.runtime.recipe import Recipe, describe_input
 
 _SAME_SHAPE = 0.03
+_FAR, _MOST_FAR = (
+    0.12,
+    0.25,
+)  # of the person's height, and the share of joints that may be so far off
 
 
 class Estimates(Protocol):
     def keypoints(self, image: Image.Image, name: str) -> Pose: ...
     def parse(self, image: Image.Image, points: Points, name: str) -> Parse: ...
+    def sure_keypoints(self, image: Image.Image) -> Points | None: ...
     def garment(self, image: Image.Image) -> Parse: ...
     def names(self, parse: bool) -> Recipe: ...
 
@@ -65,17 +71,22 @@ def read_photo(
 ) -> Photo:
     image, origin = read_picture(path), Recipe(describe_input(path))
     if (file := keypoints_beside(path)).exists():
-        points, origin["keypoints"] = stored_points(file, image.size), describe_input(file)
+        points, origin["keypoints"] = _stored_points(file, image.size), describe_input(file)
     else:
         points = estimates.keypoints(image, str(path)).points
         origin |= estimates.names(parse=False)
     parse = None
     if with_parse and (file := parse_beside(path)).exists():
-        parse = _stored_parse(file, image.size, points, labels)
+        parse = _stored_parse(file, image.size, points, labels)  # it vouches for the keypoints too
         origin |= {"parse": describe_input(file), "labels": labels}
-    elif with_parse:
-        parse = estimates.parse(image, points, str(path))
-        origin |= estimates.names(parse=True)
+        if not (_is_stamped(file, origin) or alignment.parse_fits(image, parse)):
+            raise _misfit(file, image.size, "its outlines are not those of the person")
+    else:
+        if "keypoints" in origin and not _is_stamped(file := keypoints_beside(path), origin):
+            _require_on_person(file, image, points, estimates)
+        if with_parse:
+            parse = estimates.parse(image, points, str(path))
+            origin |= estimates.names(parse=True)
     return Photo(image, points, parse, origin, read_cut_out(path) if with_parse else None)
 
 
@@ -114,7 +125,7 @@ def _misfit(file: Path, size: Extent, found: str) -> InputError:
     )
 
 
-def stored_points(file: Path, size: Extent) -> Points:
+def _stored_points(file: Path, size: Extent) -> Points:
     pose = keypoints.read_pose(file, size)
     assert pose.canvas
     if not _same_shape(pose.canvas, size):
@@ -123,6 +134,32 @@ def stored_points(file: Path, size: Extent) -> Points:
     if (np.abs(shares[keypoints.seen(shares)] - 0.5) > 0.55).any(axis=1).mean() > 0.4:
         raise _misfit(file, size, "the joints lie outside it")
     return keypoints.to_pixels(shares, size)
+
+
+def _is_stamped(file: Path, origin: Recipe) -> bool:
+    """`annotate` notes the photo's hash in what it writes, so those need no second opinion."""
+    return str(origin["sha256"]).encode() in file.read_bytes()
+
+
+def _require_on_person(
+    file: Path, image: Image.Image, points: Points, estimates: Estimates
+) -> None:
+    if is_drawn(image) and alignment.points_fit(image, points):
+        return
+    # White clothes before a white wall look like backdrop, so the annotator has the last word.
+    found = estimates.sure_keypoints(image)
+    if found is None:
+        fits = alignment.points_fit(image, points)
+    else:
+        apart = np.linalg.norm(found - points, axis=1)[: Joint.R_EYE]
+        span = np.nanmax(found[:, 1]) - np.nanmin(found[:, 1])
+        fits = np.sum(apart > _FAR * span) <= _MOST_FAR * np.isfinite(apart).sum()
+    if not fits:
+        cause = (
+            "the joints do not lie on its person. If they were measured at another size, add that "
+            "as canvas_width and canvas_height"
+        )
+        raise _misfit(file, image.size, cause)
 
 
 def _stored_indices(file: Path, size: Extent) -> NDArray[np.uint8]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -72,35 +73,47 @@ def pose_files(path: Path) -> list[Path]:
     return files
 
 
+def count_poses(path: Path) -> int | None:
+    """How many frames an animation has; None for a single pose."""
+    count = sum(len(_frames(file)) for file in pose_files(path))
+    if count > MOST_POSES:
+        raise InputError(f"{path} holds {count:,} poses, and the limit is {MOST_POSES:,}.")
+    return count if path.is_dir() or count > 1 else None
+
+
+def _frames(file: Path) -> list[Any]:
+    return keypoints.read_frames(file) if file.suffix.lower() == ".json" else [None]
+
+
 def read_poses(path: Path, estimates: Estimates) -> Poses:
-    if not path.is_dir():
-        pose, origin = _read(path, estimates)
-        return Poses([pose], origin)
+    if not count_poses(path):
+        pose, origin = _read(path, _frames(path)[0], estimates)
+        return Poses([pose], origin or describe_input(path))
     each, origins, empty = list[Pose | None](), [], []
     for file in pose_files(path):
-        try:
-            pose, origin = _read(file, estimates)
-        except keypoints.Nobody:
-            empty.append(file.name)
-            each.append(each[-1] if each else None)
-            origins.append(describe_input(file))
-        else:
-            each.append(pose)
-            origins.append(origin)
+        origin = None
+        for number, frame in enumerate(frames := _frames(file), 1):
+            try:
+                pose, origin = _read(file, frame, estimates)
+                each.append(pose)
+            except keypoints.Nobody:
+                empty.append(f"frame {number} of {file.name}" if frames[1:] else file.name)
+                each.append(each[-1] if each else None)
+        origins.append(origin or describe_input(file))
     if not (first := next(filter(None, each), None)):
         raise InputError(f"No file in {path} shows a person. Give poses of one.")
     if empty:
         progress.notice(f"These show nobody, so they repeat a neighbour: {progress.some(empty)}.")
     provenance.remember(path.resolve())
-    return Poses([pose or first for pose in each], {"name": path.resolve().name, "files": origins})
+    origin = {"name": path.resolve().name, "files": origins} if path.is_dir() else origins[0]
+    return Poses([pose or first for pose in each], origin)
 
 
-def _read(file: Path, estimates: Estimates) -> tuple[Pose, Recipe]:
+def _read(file: Path, frame: Any, estimates: Estimates) -> tuple[Pose, Recipe | None]:
+    """With a photo's origin, which names its annotations too."""
     if file.suffix.lower() != ".json":
         photo = photos.read_photo(file, estimates)
         return Pose(photo.points, photo.image.size), photo.origin
     stem = file.name.removesuffix("_keypoints.json")
     beside = [path for s in PICTURE_SUFFIXES if (path := file.with_name(stem + s)).is_file()]
-    return keypoints.read_pose(file, upright_size(beside[0]) if beside else None), describe_input(
-        file
-    )
+    return keypoints.pose_of(frame, file, upright_size(beside[0]) if beside else None), None

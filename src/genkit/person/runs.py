@@ -30,6 +30,7 @@ class Training(BaseModel, frozen=True):
     seed: int
     data: str
     data_sha256: str  # of the names, keypoints and pairs
+    pictures_sha256: str | None = None  # of them and their parses; 0.2.0 did not record it
     started_from: str | None = None
 
 

@@ -46,7 +46,9 @@ class Hardware:
 
     def without_overflow(self) -> Hardware:
         """For networks, such as SDXL's VAE, whose activations pass fp16's range."""
-        return Hardware(self.device, Precision.FP32) if self.precision is Precision.FP16 else self
+        if self.precision is not Precision.FP16:
+            return self
+        return Hardware(self.device, Precision.BF16 if _has_bf16(self.device) else Precision.FP32)
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -112,14 +114,17 @@ def describe_all() -> dict[str, str]:
     }
 
 
+def _has_bf16(device: torch.device) -> bool:
+    """Whether it is a card from Ampere on."""
+    import torch
+
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 def _fastest_safe_precision(device: torch.device) -> Precision:
     import torch
 
-    if device.type == "cuda":
-        # bf16 is as fast as fp16 from Ampere on, and cannot overflow.
-        native_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
-        return Precision.BF16 if native_bf16 else Precision.FP16
-    if device.type == "mps":
+    if device.type != "cpu":  # as fast as bf16, with three more bits
         return Precision.FP16
     features = torch.cpu.get_capabilities()
     native_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
@@ -130,16 +135,19 @@ def _fastest_safe_precision(device: torch.device) -> Precision:
 def accelerated(device: str | None, precision: Precision | None) -> Iterator[tuple[Any, Hardware]]:
     """An `Accelerator`, which under `torchrun` or `accelerate launch` joins the other processes."""
     from accelerate import Accelerator
-    from accelerate.state import AcceleratorState
+    from accelerate.state import AcceleratorState, PartialState
 
     hardware = choose(device, precision)
+    if not precision and _has_bf16(hardware.device):  # gradients need its range
+        hardware = hardware.without_overflow()
     mixed = "no" if hardware.precision is Precision.FP32 else hardware.precision.value
     on_cpu = hardware.device.type == "cpu"
     if on_cpu and hardware.precision is Precision.FP16:
         raise InputError("A CPU cannot train in fp16. Use --dtype bf16 or fp32.")
     accelerator = Accelerator(cpu=on_cpu, mixed_precision=mixed)
     if on_cpu or accelerator.num_processes == 1:
-        accelerator.state.device = hardware.device
+        # `prepare` copies PartialState's over the accelerator's own.
+        accelerator.state.device = PartialState().device = hardware.device
     try:
         yield accelerator, Hardware(accelerator.device, hardware.precision)
     finally:

@@ -36,7 +36,7 @@ def _whole(mask: Mask) -> Mask:
 
 
 def _gaps(whole: Mask, cut: Mask) -> Mask:
-    """Tall holes near the sides, which a sleeve closes off. Others are prints in the same colour."""
+    """Tall holes near the sides, which a sleeve closes off. Others are prints of its colour."""
     left, _, width, height = cv2.boundingRect(whole.astype(np.uint8))
     gaps = np.zeros_like(cut)
     for hole in masks.components(whole & ~cut):
@@ -57,4 +57,4 @@ def _trimap(pixels: Field, likely: Mask, probability: Field) -> Field:
     states[possible & masks.likelier(pixels, inner, outer, 8)] = cv2.GC_PR_FGD
     states[likely & ~masks.likelier(pixels, outer, inner, 5)] = cv2.GC_PR_FGD
     states[depth > 0.75 * depth.max()] = cv2.GC_FGD
-    return states
+    return np.asarray(states)

@@ -11,7 +11,7 @@ from genkit.runtime.errors import InputError
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff")
 MOST_FILES = 2_000_000
-_DEEPEST = 7
+DEEPEST = 7
 _PARSE_FOLDER = re.compile(r".*M_(lip|atr)|image-parse(-v3)?|parses?", re.IGNORECASE)
 _PICTURE_FOLDER = re.compile(r"(bounding_box_)?(train|test)(_highres)?|query|images?")
 
@@ -21,9 +21,10 @@ class Files:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder. Give the folder that holds the data set.")
         self.root = root
+        self.too_deep: list[Path] = []
         self._tables: list[Path] = []
         self._by_kind: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-        for count, path in enumerate(_walk(root, _DEEPEST)):
+        for count, path in enumerate(_walk(root, DEEPEST, self.too_deep)):
             if count == MOST_FILES:
                 raise InputError(f"{root} holds over {MOST_FILES:,} files. Give a smaller folder.")
             self._sort(path)
@@ -85,14 +86,16 @@ class Files:
         return self._split_of(path) != split, not usual, len(path.parts)
 
 
-def _walk(folder: Path, depth: int) -> Iterator[Path]:
+def _walk(folder: Path, depth: int, too_deep: list[Path]) -> Iterator[Path]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith((".", "__MACOSX")):
             continue
         if not entry.is_dir():
             yield Path(entry)
         elif depth:
-            yield from _walk(Path(entry), depth - 1)
+            yield from _walk(Path(entry), depth - 1, too_deep)
+        else:
+            too_deep.append(Path(entry))
 
 
 def _listed_name(path: Path) -> str:

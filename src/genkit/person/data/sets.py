@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from genkit.person import keypoints, parses
 from genkit.person.data import checks, tables
-from genkit.person.data.files import Files
+from genkit.person.data.files import DEEPEST, Files
 from genkit.person.keypoints import Extent, Points
 from genkit.person.parses import Labels
 from genkit.runtime import progress
@@ -45,6 +45,12 @@ class Split:
         digest.update(self.shares.tobytes() + self.pairs.astype("<i8").tobytes())
         return digest.hexdigest()
 
+    def pictures_fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for path in (*self.pictures, *self.parses):
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+        return digest.hexdigest()
+
     def rows(self, table: Path, columns: Sequence[str]) -> NDArray[np.int_]:
         """A table of picture names, as their numbers in this split."""
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -67,6 +73,11 @@ class DataSet:
 
     def split(self, name: str, paired: bool = False) -> Split:
         split = self.train if name == "train" else self.test
+        if split is None and self.files.too_deep:
+            raise InputError(
+                f"{self.files.root} has no '{name}' split within the limit of {DEEPEST} folders "
+                f"deep, and {self.files.too_deep[0]} was not read. Give a folder nearer the data."
+            )
         if split is None:
             raise InputError(
                 f"{self.files.root} has no '{name}' split: no *-annotation-{name}.csv, and no "

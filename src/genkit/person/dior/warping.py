@@ -18,7 +18,7 @@ def warp(x: Tensor, offsets: Tensor, mode: str = "bilinear") -> Tensor:
     height, width = offsets.shape[-2:]
     places = maps.pixel_grid((height, width), offsets) + offsets.permute(0, 2, 3, 1)
     grid = 2 * places / places.new_tensor([width - 1, height - 1]) - 1
-    return F.grid_sample(x.float(), grid, mode, padding_mode="border", align_corners=True)
+    return F.grid_sample(x.float(), grid.clamp(-1, 1), mode, align_corners=True)
 
 
 def rescaled(offsets: Tensor, shape: maps.Shape) -> Tensor:

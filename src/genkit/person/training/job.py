@@ -59,6 +59,7 @@ class Job:
             seed=self.seed,
             data=data.name,
             data_sha256=split.fingerprint(),
+            pictures_sha256=split.pictures_fingerprint(),
             started_from=self.start_from.name if self.start_from else None,
         )
         staging = Staging.of(split.shares, split.aspect)
@@ -102,9 +103,11 @@ def _changes(earlier: RunConfig, now: RunConfig) -> list[str]:
         asked = config.training.model_dump(exclude={"data"})  # a data set may be moved
         return {"method": config.method, **config.settings, **asked}
 
-    before = flat(earlier)
+    before, after = flat(earlier), flat(now)
+    before["pictures_sha256"] = before["pictures_sha256"] or after["pictures_sha256"]
+    words = {"data_sha256": "other data", "pictures_sha256": "other pictures"}
     return [
-        "other data" if name == "data_sha256" else f"{name} was {before.get(name)}"
-        for name, value in flat(now).items()
+        words.get(name, f"{name} was {before.get(name)}")
+        for name, value in after.items()
         if before.get(name) != value
     ]
