@@ -227,7 +227,8 @@ def _faces_away(look: Look, own: NDArray[np.bool_], pose: Pose) -> bool:
     rows = look.in_photo(np.indices(labels.shape)[::-1, :, 0].T, labels.shape)[:, 1]
     head = np.isin(labels, (Label.HAIR, Label.HAT, Label.FACE, Label.SUNGLASSES)).any(axis=1)
     head &= rows < points[Joint.NECK, 1]
-    if head.sum() < 6 or head[0]:  # cut off
+    shoulders = np.linalg.norm(points[Joint.R_SHOULDER] - points[Joint.L_SHOULDER])
+    if head.sum() < 6 or np.ptp(rows[head]) < 0.45 * shoulders:  # cut off by the frame
         return False
     upper = labels[head][: int(0.7 * head.sum())]
     face = np.isin(upper, (Label.FACE, Label.SUNGLASSES)).sum()

@@ -42,6 +42,8 @@ class Body:
         z = (points[:, 0] + 1j * points[:, 1]).astype(complex)
         shown = ~np.isnan(z)
         shoulders, hips = z[[Joint.R_SHOULDER, Joint.L_SHOULDER]], z[[Joint.R_HIP, Joint.L_HIP]]
+        shoulders = np.where(np.isnan(shoulders), 2 * z[Joint.NECK] - shoulders[::-1], shoulders)
+        z[[Joint.R_SHOULDER, Joint.L_SHOULDER]] = shoulders
         if np.isnan(shoulders).any():
             raise InputError(f"Both shoulders must show in {name}. Use a photo from the front.")
         z[Joint.NECK] = neck = shoulders.mean()
