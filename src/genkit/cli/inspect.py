@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,8 @@ from genkit.cli.command import Work
 from genkit.cli.options import argument
 from genkit.cli.outline import outline
 from genkit.merge.inspection import describe_model
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import open_picture
 from genkit.runtime.recipe import describe_picture
 
 
@@ -16,9 +19,16 @@ def inspect(
     report: options.Reporting,
 ) -> Work:
     """Say what a model or a picture is, and how it was made."""
-    is_picture = (
-        Path(name).suffix.lower() in Image.registered_extensions() and not Path(name).is_dir()
-    )
-    record: dict[str, Any] = describe_picture(Path(name)) if is_picture else describe_model(name)
+    path = Path(name).expanduser()
+    record: dict[str, Any] = describe_picture(path) if _is_picture(path) else describe_model(name)
     yield []
     report.result(outline(record), record)
+
+
+def _is_picture(path: Path) -> bool:
+    """By its content, or else by its suffix, so that a damaged picture is called one."""
+    if path.is_file():
+        with suppress(InputError), open_picture(path):
+            return True
+    suffixes = (*Image.registered_extensions(), ".heic", ".heif")
+    return path.suffix.lower() in suffixes and not path.is_dir()

@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from genkit import __version__
 from genkit.runtime import provenance
 from genkit.runtime.errors import InputError
+from genkit.runtime.generation_metadata import exif_texts, read_generation
 from genkit.runtime.pictures import open_picture
 
 FORMAT_VERSION = 1
@@ -81,10 +82,10 @@ def describe_picture(path: Path) -> dict[str, Any]:
     with open_picture(path) as picture:
         try:
             texts = getattr(picture, "text", {})
-            if picture.format == "GIF" and picture.info.get("comment", b"").startswith(
-                b'{"version"'
-            ):
-                texts = {CHUNK: picture.info["comment"]}
+            if picture.format == "GIF" and (comment := picture.info.get("comment")):
+                name = CHUNK if comment.startswith(b'{"version"') else "parameters"
+                texts = {name: comment.decode(errors="replace")}
+            texts = texts if CHUNK in texts else exif_texts(picture) | texts
         except (OSError, SyntaxError) as error:
             raise InputError(f"{path} is damaged ({error}). Make or download it again.") from error
         return {
@@ -94,6 +95,7 @@ def describe_picture(path: Path) -> dict[str, Any]:
             "size": picture.size,
             "recipe": parse_recipe(texts[CHUNK], path) if CHUNK in texts else None,
             "parameters": None if CHUNK in texts else texts.get("parameters"),
+            "generation": None if CHUNK in texts else read_generation(texts),
         }
 
 
