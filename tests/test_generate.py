@@ -105,11 +105,15 @@ def test_a_random_seed_is_recorded_and_paths_are_not(tmp_path):
     assert str(tmp_path) not in json.dumps(Image.open(made["output"]).text)
 
 
-def test_low_memory_draws_the_same_picture(mini):
-    frugal = replace(mini, choice=replace(mini.choice, low_memory=True))
-    assert (
-        distance(*(generate(m, "a cat", 1, Sampling(steps=3)).image for m in (mini, frugal))) <= 1
-    )
+def test_low_memory_takes_one_row_and_one_tile_at_a_time(mini):
+    frugal = Model.load(replace(mini.choice, low_memory=True))
+    rows, tiles = [], []
+    frugal.unet.conv_out.register_forward_hook(lambda _, __, output: rows.append(len(output)))
+    frugal.vae.decoder.register_forward_hook(lambda _, __, output: tiles.append(output.shape[-1]))
+    wide = Sampling(steps=3, size=Size(2 * frugal.vae.tile_sample_min_size, 64))
+    whole, tiled = (np.array(generate(m, "a cat", 1, wide).image, int) for m in (mini, frugal))
+    assert set(rows) == {1} and len(tiles) > 1 and max(tiles) < wide.size.width
+    assert np.abs(whole - tiled).mean() < 3
 
 
 def test_an_unknown_word_gets_one_notice():

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,10 +7,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from genkit.diffusion import loop
+from genkit.diffusion.safety import SafetyChecker
 from genkit.merge import sweep
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit
-from tests.random_models import pixels, read_json
+from tests.random_models import add_safety_checker, pixels, read_json
 from tests.test_checkpoint import tensors
 
 DRAW = ("--steps", 2, "-s", 4)
@@ -45,12 +47,40 @@ def test_a_vae_axis_denoises_once(cells, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [("--x", "size=1"), ("--y", "unet=1"), ("--unet", 1), ("--x", "vae=2")]
+    ("options", "cause"),
+    [
+        (("--x", "size=1"), "--x takes unet, clip or vae"),
+        (("--y", "unet=1"), "set twice"),
+        (("--unet", 1), "set twice"),
+        (("--x", "vae=2"), "--vae must be between 0 and 1"),
+        (("--x", "vae=" + "0," * 17), "the limit is 16"),
+    ],
 )
-def test_bad_axes_are_refused(options):
-    genkit(
-        "sweep", "mini", "mini-night", "--prompt", "a cat", "--x", "unet=0,1", *options
-    ).refused()
+def test_bad_axes_are_refused(options, cause):
+    genkit("sweep", "mini", "mini-night", "--prompt", "a cat", "--x", "unet=0,1", *options).refused(
+        cause
+    )
+
+
+def test_a_flagged_cell_is_marked_and_counted(cells, monkeypatch):
+    folder = Path(shutil.copytree(BUILT_IN / "mini", "checked"))
+    add_safety_checker(folder, True, hidden_size=32, intermediate_size=32, num_hidden_layers=1)
+    seen, check = [], SafetyChecker.check
+
+    def flag_the_second(checker, picture):
+        seen.append(picture)
+        if len(seen) == 2:
+            check(checker, picture)
+
+    monkeypatch.setattr(SafetyChecker, "check", flag_the_second)
+    axis = "--x", "unet=0,0.5,1"
+    run = genkit("sweep", folder, "mini-night", "--prompt", "a cat", *axis, *DRAW, "--json")
+    assert run.record["flagged"] == [[0.5]] and "flagged 1 of the 3" in run.err
+    assert [cell == drawn for cell, drawn in zip(cells[0], seen, strict=True)] == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_diff_measures_each_component():

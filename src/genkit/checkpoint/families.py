@@ -2,21 +2,25 @@
 
 import gzip
 import json
+from dataclasses import replace
 from enum import StrEnum
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+from genkit.checkpoint import prediction
 from genkit.checkpoint.model import (
+    MODEL_INDEX,
     ROOT,
     SCHEDULER_CONFIG,
     UNET,
     Checkpoint,
+    OtherPrediction,
     Prediction,
+    Predicts,
     SideFile,
     json_file,
 )
-from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 CLIP_VOCABULARY = 49408
@@ -70,7 +74,7 @@ def is_gated(checkpoint: Checkpoint) -> bool:
 def describe(checkpoint: Checkpoint) -> str:
     """The architecture, in words."""
     if not checkpoint.is_diffusion:
-        config = checkpoint.config("config.json")
+        config = checkpoint.config("config.json") or checkpoint.config(MODEL_INDEX)
         unnamed = ", ".join(checkpoint.components).replace(ROOT, "unknown architecture")
         named = config.get("architectures") or [config.get("_class_name", unnamed)]
         return str(named[0])
@@ -95,32 +99,56 @@ def folder_files(checkpoint: Checkpoint) -> dict[str, SideFile]:
     described = {path.partition("/")[0] for path in own}
     standard = _standard_files(checkpoint, family) if family else {}
     files = {p: file for p, file in standard.items() if p.partition("/")[0] not in described} | own
-    config = json.loads(files[SCHEDULER_CONFIG]()) if SCHEDULER_CONFIG in files else _SCHEDULER
-    wanted = {
-        "prediction_type": _prediction(checkpoint),
-        "rescale_betas_zero_snr": checkpoint.zero_snr,
-    }
-    found = {"prediction_type": Prediction.EPSILON, "rescale_betas_zero_snr": False} | config
-    if SCHEDULER_CONFIG not in files or any(found[key] != wanted[key] for key in wanted):
-        spacing = {"timestep_spacing": "trailing"} if checkpoint.zero_snr else {}
-        files[SCHEDULER_CONFIG] = json_file(config | wanted | spacing)
-    return files
+    return with_scheduler(checkpoint, files)
 
 
-def known_prediction(checkpoint: Checkpoint) -> Prediction | None:
+def with_scheduler(checkpoint: Checkpoint, files: dict[str, SideFile]) -> dict[str, SideFile]:
+    """The files, with a scheduler that says what the checkpoint predicts if that is known."""
+    stored = replace(checkpoint, files=files)
+    config, predicts = stored.config(SCHEDULER_CONFIG), known_prediction(checkpoint)
+    agrees = bool(config) and prediction.of_scheduler(config) is predicts
+    if isinstance(predicts, OtherPrediction):
+        return files if agrees else files | _edm_files(stored, predicts)
+    zero_snr = prediction.has_zero_snr(checkpoint)
+    if agrees and bool(config.get("rescale_betas_zero_snr")) == zero_snr:
+        return files
+    wanted = {"prediction_type": predicts, "rescale_betas_zero_snr": zero_snr} if predicts else {}
+    spacing = {"timestep_spacing": "trailing"} if zero_snr else {}
+    return files | {SCHEDULER_CONFIG: json_file((config or _SCHEDULER) | wanted | spacing)}
+
+
+def _edm_files(checkpoint: Checkpoint, predicts: OtherPrediction) -> dict[str, SideFile]:
+    configs = prediction.edm_configs(checkpoint)
+    if not configs:
+        raise InputError(
+            f"{checkpoint.name} {prediction.in_words(predicts)}, and does not say its schedule, "
+            "which a folder needs. Give -o a name that ends in .safetensors."
+        )
+    scheduler = configs.pop(SCHEDULER_CONFIG)
+    configs[MODEL_INDEX] = {"scheduler": ["diffusers", scheduler["_class_name"]]}
+    updated = {path: json_file(checkpoint.config(path) | more) for path, more in configs.items()}
+    return updated | {SCHEDULER_CONFIG: json_file(scheduler)}
+
+
+def known_prediction(checkpoint: Checkpoint) -> Predicts | None:
     """An unmarked model predicts noise, except that SD 2 was published both ways."""
     either = family_of(checkpoint) is Family.SD2 and input_channels(checkpoint) == 4
     return checkpoint.prediction or (None if either else Prediction.EPSILON)
 
 
-def _prediction(checkpoint: Checkpoint) -> Prediction:
-    if known := known_prediction(checkpoint):
-        return known
-    progress.notice(
-        f"{checkpoint.name} does not say what it predicts; taking v, as SD 2.1 at 768 px does. "
-        "For a 512 px base model, add --prediction epsilon."
+def unmarked(checkpoint: Checkpoint) -> InputError:
+    return InputError(
+        f"{checkpoint.name} does not say what it predicts. Add --prediction v_prediction for "
+        "SD 2 at 768 px, or --prediction epsilon for a 512 px base model."
     )
-    return Prediction.V
+
+
+def native_side(checkpoint: Checkpoint) -> int:
+    """In pixels, of the published model of this family."""
+    family = family_of(checkpoint)
+    large_sd2 = family is Family.SD2 and known_prediction(checkpoint) is not Prediction.EPSILON
+    is_xl = family in (Family.SDXL, Family.REFINER)
+    return 1024 if is_xl else 768 if large_sd2 and input_channels(checkpoint) == 4 else 512
 
 
 _SCHEDULER = {
@@ -131,15 +159,12 @@ _SCHEDULER = {
     "clip_sample": False,
     "set_alpha_to_one": False,
     "steps_offset": 1,
-    "timestep_spacing": "leading",
 }
 
 
 def _standard_files(checkpoint: Checkpoint, family: Family) -> dict[str, SideFile]:
     xl = family in (Family.SDXL, Family.REFINER)
-    large_sd2 = family is Family.SD2 and checkpoint.prediction is not Prediction.EPSILON
-    channels = input_channels(checkpoint)
-    side = 1024 if xl else 768 if large_sd2 and channels == 4 else 512
+    channels, side = input_channels(checkpoint), native_side(checkpoint)
     unet = _unet(family) | {"sample_size": side // 8, "in_channels": channels}
     configs = {
         UNET: unet | ({"attention_type": "gated"} if is_gated(checkpoint) else {}),
@@ -165,7 +190,7 @@ def _standard_files(checkpoint: Checkpoint, family: Family) -> dict[str, SideFil
         padding = _END if encoder["hidden_size"] == 768 else "!"
         files |= {f"tokenizer{suffix}/{name}": file for name, file in _tokenizer(padding).items()}
     files |= {f"{name}/config.json": json_file(config) for name, config in configs.items()}
-    return files | {"model_index.json": json_file(index)}
+    return files | {MODEL_INDEX: json_file(index)}
 
 
 def pipeline_class(checkpoint: Checkpoint) -> str:

@@ -18,6 +18,7 @@ UNET, VAE = "unet", "vae"
 TEXT_ENCODERS = ("text_encoder", "text_encoder_2")
 ROOT = "model"  # weights at the top of a folder, or in a file that is not Stable Diffusion
 EXTRA = "extra"  # a single file's tensors that no diffusers component has
+MODEL_INDEX = "model_index.json"
 SCHEDULER_CONFIG = "scheduler/scheduler_config.json"
 
 
@@ -31,6 +32,19 @@ class Prediction(StrEnum):
     V = "v_prediction"
 
 
+class OtherPrediction(StrEnum):
+    """Models that merge with their own kind and convert, and that genkit cannot sample."""
+
+    SAMPLE = "sample"
+    FLOW = "flow"
+    EDM = "edm"
+    EDM_V = "edm_v_prediction"
+    UNKNOWN = "unknown"
+
+
+Predicts = Prediction | OtherPrediction
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """Weights are named `component/key`, with diffusers' keys: `unet/conv_in.weight`."""
@@ -41,12 +55,14 @@ class Checkpoint:
     # Configs and tokenizers by their path in a folder. Most single files have none.
     files: Mapping[str, SideFile] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)
-    prediction: Prediction | None = None  # None if the model does not say
+    prediction: Predicts | None = None  # None if the model does not say
     zero_snr: bool = False
     sources: tuple[Path, ...] = ()
     origins: tuple[Origin, ...] = ()  # the same files, by the name of each model that was opened
     # The key that each weight had in its single file, so that a merge keeps them all.
     file_keys: Mapping[str, str] = field(default_factory=dict)
+    # Every file that came with the weights, needed or not. It is for `inspect`, never an output.
+    carried: Mapping[str, SideFile] = field(default_factory=dict)
 
     def component(self, component: str) -> dict[str, Weight]:
         prefix = component + "/"

@@ -26,7 +26,9 @@ def read(path: Path) -> dict[str, Weight]:
         stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in foreign]
         with torch.serialization.safe_globals(stand_ins):
             loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
-        entries = loaded.get("state_dict", loaded).items()
+        # A textual inversion keeps its vectors one level down.
+        vectors = {f"string_to_param.{k}": v for k, v in loaded.get("string_to_param", {}).items()}
+        entries = (vectors or loaded.get("state_dict", loaded)).items()
     except Exception as error:  # a damaged pickle can raise anything
         raise InputError(
             f"{path} is truncated, or holds more than weights and so is not safe to load. "

@@ -7,36 +7,46 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from genkit.checkpoint import folder, keymap, pickle_file, safetensors_file, single_file
+from genkit.checkpoint import folder, keymap, pickle_file, prediction, safetensors_file, single_file
 from genkit.checkpoint.model import (
-    EXTRA,
+    MODEL_INDEX,
     ROOT,
-    SCHEDULER_CONFIG,
     TEXT_ENCODERS,
+    UNET,
     VAE,
     Checkpoint,
     Layout,
-    Prediction,
     SideFile,
 )
 from genkit.checkpoint.weight import Weight
-from genkit.runtime import keeping, models
+from genkit.runtime import device, keeping, models
 from genkit.runtime.errors import InputError
 from genkit.runtime.provenance import Origin
 
 HEADERS = "headers"
 FILES_KEY = "genkit_files"  # a folder's configs, carried in a single file's metadata
-_LORA_FILE = "pytorch_lora_weights.safetensors"
+_DENOISER = re.compile(r"(\w+_)?(unet|transformer|prior|decoder)(_\d)?")
+PEFT_PREFIX = "base_model.model."
 _QUANTISED = re.compile(r"scaled_fp8|scale_weight|weight_scale|\.absmax|quant_state|\.qweight$")
 
 
-def open_checkpoint(name: str, components: Collection[str] | None = None) -> Checkpoint:
-    """Of a folder, only `components` are fetched and opened, if they are given."""
-    return keeping.kept(HEADERS, (name, components), partial(_open, name, components), room=16)
+RunsOn = tuple[str | None, device.Precision | None]  # --device and --dtype
 
 
-def _open(name: str, components: Collection[str] | None) -> Checkpoint:
-    path = models.locate(name, partial(_needed_files, components))
+def open_checkpoint(
+    name: str, components: Collection[str] | None = None, runs_on: RunsOn | None = None
+) -> Checkpoint:
+    """Of a folder, only `components` are fetched and opened, if they are given.
+
+    A model that is only to run, and in half precision, is fetched in half precision.
+    """
+    arguments = name, components, runs_on
+    return keeping.kept(HEADERS, arguments, partial(_open, *arguments), room=16)
+
+
+def _open(name: str, components: Collection[str] | None, runs_on: RunsOn | None) -> Checkpoint:
+    beside = (f"{Path(name).stem}.yaml", folder.ADAPTER_CONFIG)
+    path = models.locate(name, partial(_needed_files, name, components, runs_on), beside)
     public = models.public_name(name)
     opened = _open_folder(public, path, components) if path.is_dir() else _open_file(public, path)
     quantised = [
@@ -70,22 +80,45 @@ def read_file(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
     return weights, metadata
 
 
-def _weight_files(components: Collection[str] | None, paths: list[str]) -> dict[str, list[str]]:
-    found = folder.weight_files(paths) or ({ROOT: [_LORA_FILE]} if _LORA_FILE in paths else {})
-    return {c: files for c, files in found.items() if not components or c in (*components, ROOT)}
+def _is_wanted(component: str, components: Collection[str] | None) -> bool:
+    return not components or component in (*components, ROOT)
 
 
-def _needed_files(components: Collection[str] | None, paths: list[str]) -> list[str]:
-    weights = [file for files in _weight_files(components, paths).values() for file in files]
-    return [*weights, *filter(folder.is_side_file, paths)] if weights else []
+def _needed_files(
+    name: str, components: Collection[str] | None, runs_on: RunsOn | None, paths: list[str]
+) -> list[str]:
+    def fetch(path: str) -> bytes:
+        return models.locate(f"{name.rstrip('/')}/{path}", list).read_bytes()
+
+    named = () if components else folder.named_components(paths, fetch)
+    chosen, half = (folder.weight_files(paths, named, half) for half in (False, True))
+    if runs_on and MODEL_INDEX in paths and UNET not in chosen:  # before gigabytes of T5
+        raise InputError(f"{name} is not a Stable Diffusion model. Try --model mini.")
+    if runs_on and chosen != half and device.choose(*runs_on).precision != device.Precision.FP32:
+        cache = models.at_hand(name)
+        chosen = {
+            component: files
+            if cache and all((cache / f).exists() for f in files)
+            else half[component]
+            for component, files in chosen.items()
+        }
+    weights = [file for c, files in chosen.items() if _is_wanted(c, components) for file in files]
+    return [*weights, *folder.side_files(paths, named)] if weights else []
 
 
 def _open_folder(name: str, root: Path, components: Collection[str] | None) -> Checkpoint:
-    found = [*root.glob("*"), *root.glob("*/*")]
-    paths = [path.relative_to(root).as_posix() for path in found if not path.is_dir()]
-    weight_files = _weight_files(components, paths)
+    paths = folder.listing(root)
+    named = folder.named_components(paths, lambda path: (root / path).read_bytes())
+    present = folder.weight_files(paths, named)
+    weight_files = {c: files for c, files in present.items() if _is_wanted(c, components)}
     if not weight_files:
         raise InputError(f"{root} holds no diffusers or transformers model. Name a file or folder.")
+    for absent in sorted(named - present.keys()):
+        if _DENOISER.fullmatch(absent) and _is_wanted(absent, components):
+            raise InputError(
+                f"{root} has no weights for its {absent}, which is its denoiser. Download them as "
+                f"{absent}/diffusion_pytorch_model.safetensors."
+            )
     weights: dict[str, Weight] = {}
     metadata: dict[str, str] = {}
     for component, files in sorted(weight_files.items()):
@@ -95,7 +128,10 @@ def _open_folder(name: str, root: Path, components: Collection[str] | None) -> C
             stored, found_metadata = read_file(root / file)
             weights |= {f"{component}/{_current_key(component, k)}": w for k, w in stored.items()}
             metadata |= found_metadata
-    sides = {path: (root / path).read_bytes for path in paths if folder.is_side_file(path)}
+    metadata.pop(FILES_KEY, None)  # of a single file that was moved into the folder
+    weighty = folder.every_weight_file(paths, named)
+    carried = {path: (root / path).read_bytes for path in paths if path not in weighty}
+    sides = {path: carried[path] for path in folder.side_files(paths, named)}
     used = [*sides, *(file for files in weight_files.values() for file in files)]
     sources = (root, *(root / file for file in used))
     # The safety checker can stop a picture, and cannot change one.
@@ -105,7 +141,7 @@ def _open_folder(name: str, root: Path, components: Collection[str] | None) -> C
     opened = Checkpoint(
         name, Layout.FOLDER, weights, sides, metadata, sources=sources, origins=(origin,)
     )
-    return _with_scheduler_settings(opened)
+    return prediction.as_marked(replace(opened, carried=carried))
 
 
 def _current_key(component: str, key: str) -> str:
@@ -114,45 +150,33 @@ def _current_key(component: str, key: str) -> str:
     return keymap.current_clip_key(key) if component in TEXT_ENCODERS else key
 
 
-def _with_scheduler_settings(opened: Checkpoint) -> Checkpoint:
-    scheduler = opened.config(SCHEDULER_CONFIG)
-    if not scheduler:
-        return opened
-    stated = scheduler.get("prediction_type", Prediction.EPSILON)
-    return replace(
-        opened,
-        prediction=Prediction(stated) if stated in set(Prediction) else None,
-        zero_snr=bool(scheduler.get("rescale_betas_zero_snr")),
-    )
-
-
 def _open_file(name: str, path: Path) -> Checkpoint:
     stored, metadata = read_file(path)
-    files = _carried_files(path, metadata.pop(FILES_KEY, "{}"))
+    carried = _carried_files(path, metadata.pop(FILES_KEY, "{}"))
+    # 0.2.0 put a folder's other files there too.
+    named = folder.named_components(carried, lambda file: carried[file]())
+    files = {file: carried[file] for file in folder.side_files(carried, named)}
+    adapter_config = path.with_name(folder.ADAPTER_CONFIG)
+    if adapter_config.is_file() and any(key.startswith(PEFT_PREFIX) for key in stored):
+        files[folder.ADAPTER_CONFIG] = adapter_config.read_bytes
     opened = Checkpoint(
-        name, Layout.FILE, {}, files, metadata, sources=(path,), origins=(Origin(name, path),)
+        name,
+        Layout.FILE,
+        {},
+        files,
+        metadata,
+        sources=(path,),
+        origins=(Origin(name, path),),
+        carried=carried,
     )
     if not single_file.is_stable_diffusion(stored):
         return replace(opened, weights={f"{ROOT}/{key}": w for key, w in stored.items()})
     weights, keys = single_file.unpack(stored)
-    opened = _with_scheduler_settings(replace(opened, weights=weights, file_keys=keys))
-    return replace(
-        opened,
-        prediction=_marked_prediction(opened, path) or opened.prediction,
-        zero_snr=opened.zero_snr or f"{EXTRA}/ztsnr" in weights,
+    yaml = path.with_suffix(".yaml")
+    return prediction.as_marked(
+        replace(opened, weights=weights, file_keys=keys),
+        yaml.read_bytes() if yaml.is_file() else None,
     )
-
-
-def _marked_prediction(opened: Checkpoint, path: Path) -> Prediction | None:
-    """Tools mark it with an empty tensor, in the metadata, or in a YAML file of the same name."""
-    if f"{EXTRA}/v_pred" in opened.weights:
-        return Prediction.V
-    if stated := opened.metadata.get("modelspec.prediction_type"):
-        return Prediction.V if stated.startswith("v") else Prediction.EPSILON
-    if (beside := path.with_suffix(".yaml")).is_file():
-        is_v = re.search(rb"""^\s*parameterization:\s*["']?v\b""", beside.read_bytes(), re.M)
-        return Prediction.V if is_v else Prediction.EPSILON
-    return None
 
 
 def _carried_files(path: Path, text: str) -> dict[str, SideFile]:
@@ -163,6 +187,4 @@ def _carried_files(path: Path, text: str) -> dict[str, SideFile]:
         }
     except (ValueError, AttributeError) as error:
         raise InputError(f"The configs inside {path} are damaged ({error}).") from error
-    return {
-        name: partial(bytes, data) for name, data in carried.items() if folder.is_side_file(name)
-    }
+    return {name: partial(bytes, data) for name, data in carried.items()}

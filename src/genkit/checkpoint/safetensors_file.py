@@ -26,6 +26,11 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
     size = path.stat().st_size
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        if LARGEST_HEADER < length <= size and file.read(1) == b"{":
+            raise InputError(
+                f"{path} has a header of {_over_the_limit(length)}. Its metadata is too large: "
+                "save it again without."
+            )
         if size < _LENGTH_BYTES or length > LARGEST_HEADER:
             raise InputError(f"{path} is not a safetensors file. Download it again.")
         start = _LENGTH_BYTES + length
@@ -40,6 +45,10 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
         raise InputError(f"{path} has a damaged header ({error}). Download it again.") from error
     _require_whole(path, size, start + end)
     return weights, metadata
+
+
+def _over_the_limit(length: int) -> str:
+    return f"{length:,} bytes, and safetensors allows {LARGEST_HEADER // 10**6} MB"
 
 
 def _require_whole(path: Path, size: int, needed: int) -> None:
@@ -94,6 +103,11 @@ def write(
         header[key] = {"dtype": weight.dtype, "shape": weight.shape, "data_offsets": place}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
+    if len(text) > LARGEST_HEADER:
+        raise InputError(
+            f"With its metadata and configs, the file's header would have "
+            f"{_over_the_limit(len(text))}. Give -o a folder's name."
+        )
     start = path.write_bytes(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
 
     def store(key: str) -> int:

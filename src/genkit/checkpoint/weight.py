@@ -32,6 +32,10 @@ DTYPES = {
 }
 
 
+class NotFiniteError(InputError):
+    """A weight holds NaN or infinity."""
+
+
 def torch_dtype(dtype: str) -> torch.dtype:
     import torch
 
@@ -92,9 +96,8 @@ class Weight:
         for chunk in self.chunks():
             values = chunk.float()
             if not all_finite(values):
-                raise InputError(
-                    f"{self.origin} holds NaN or infinity: the file is damaged. Download it "
-                    "again, or merge with --take-finite to use another model's values there."
+                raise NotFiniteError(
+                    f"{self.origin} holds NaN or infinity: the file is damaged. Download it again."
                 )
             yield values
 

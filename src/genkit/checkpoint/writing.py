@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from genkit.checkpoint import families, folder, safetensors_file, single_file
+from genkit.checkpoint import families, folder, prediction, privacy, safetensors_file, single_file
 from genkit.checkpoint.model import (
     EXTRA,
+    MODEL_INDEX,
     ROOT,
+    SCHEDULER_CONFIG,
     TEXT_ENCODERS,
     Checkpoint,
     Layout,
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
 Weights = dict[str, Weight]
 
 _HEADROOM = 20_000_000  # bytes, for headers and tokenizers
-_TRANSFORMERS_COMPONENTS = (*TEXT_ENCODERS, "safety_checker", "image_encoder")
+_OPTIONAL = ("safety_checker", "image_encoder")  # Stable Diffusion draws without them
+_TRANSFORMERS_COMPONENTS = (*TEXT_ENCODERS, *_OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,13 @@ class Arrangement:
 
 
 def arrange(checkpoint: Checkpoint, layout: Layout) -> Arrangement:
-    checkpoint = replace(checkpoint, weights=_with_position_ids(checkpoint, layout))
+    stale = prediction.METADATA_KEYS if checkpoint.is_diffusion else ()
+    checkpoint = replace(
+        checkpoint,
+        weights=_with_position_ids(checkpoint, layout),
+        files={path: privacy.public_file(path, file) for path, file in checkpoint.files.items()},
+        metadata=privacy.public({k: v for k, v in checkpoint.metadata.items() if k not in stale}),
+    )
     return _as_file(checkpoint) if layout is Layout.FILE else _as_folder(checkpoint)
 
 
@@ -95,24 +104,27 @@ def _with_position_ids(checkpoint: Checkpoint, layout: Layout) -> Weights:
 
 
 def _as_file(checkpoint: Checkpoint) -> Arrangement:
-    fits = single_file.has_place_for if checkpoint.is_diffusion else _is_root
-    if left_out := sorted({component_of(n) for n in checkpoint.weights if not fits(n)}):
+    is_diffusion = checkpoint.is_diffusion
+    fits = single_file.has_place_for if is_diffusion else _is_root
+    left_out = sorted({component_of(n) for n in checkpoint.weights if not fits(n)})
+    stored = single_file.pack(checkpoint) if is_diffusion else checkpoint.component(ROOT)
+    lost = [component for component in left_out if not is_diffusion or component not in _OPTIONAL]
+    if lost or (is_diffusion and not single_file.is_stable_diffusion(stored)):
+        raise InputError(
+            f"A single file has no place for the {', '.join(lost) or 'denoiser'} of "
+            f"{checkpoint.name} ({families.describe(checkpoint)}). Give -o a folder's name."
+        )
+    if left_out:
         progress.notice(f"A single file has no place for {', '.join(left_out)}: left out.")
     metadata = dict(checkpoint.metadata)
     if carried := _files_to_carry(checkpoint, left_out):
         metadata[FILES_KEY] = json.dumps(carried)
-    if not checkpoint.is_diffusion:
-        return Arrangement({"": checkpoint.component(ROOT)}, {}, metadata)
-    stored = single_file.pack(checkpoint)
-    prediction = families.known_prediction(checkpoint)
-    for marker, applies in {
-        "v_pred": prediction is Prediction.V,
-        "ztsnr": checkpoint.zero_snr,
-    }.items():
-        found = stored.pop(marker, _made("F32", (0,), marker))
-        stored |= {marker: found} if applies else {}
-    if prediction:  # also when it is the usual one: a stale YAML file beside it might disagree
-        metadata["modelspec.prediction_type"] = "v" if prediction is Prediction.V else "epsilon"
+    if is_diffusion:
+        stored = {key: w for key, w in stored.items() if key not in prediction.MARKERS}
+        stored |= prediction.markers(checkpoint)
+        # Also when it is the usual one: a stale YAML file beside it might disagree.
+        if predicts := families.known_prediction(checkpoint):
+            metadata[prediction.METADATA_KEYS[0]] = "v" if predicts is Prediction.V else predicts
     return Arrangement({"": stored}, {}, metadata)
 
 
@@ -126,19 +138,23 @@ def _files_to_carry(checkpoint: Checkpoint, left_out: list[str]) -> dict[str, st
     is_standard = families.family_of(checkpoint) and vocabulary in (None, families.CLIP_VOCABULARY)
     skipped = (*left_out, *(["tokenizer"] if is_standard else []))
     files = {path: file for path, file in checkpoint.files.items() if not path.startswith(skipped)}
+    if SCHEDULER_CONFIG in files:
+        files = families.with_scheduler(checkpoint, files)
     return {path: file().decode(errors="surrogateescape") for path, file in files.items()}
 
 
 def _as_folder(checkpoint: Checkpoint) -> Arrangement:
+    if checkpoint.is_diffusion and not families.known_prediction(checkpoint):
+        raise families.unmarked(checkpoint)  # a scheduler's config cannot leave it open
     files = families.folder_files(checkpoint)
     if not files:
         raise InputError(
             f"{checkpoint.name} is not Stable Diffusion and has no config, so it cannot become "
             "a folder. Give -o a name that ends in .safetensors."
         )
-    if checkpoint.is_diffusion and "model_index.json" in files:
+    if checkpoint.is_diffusion and MODEL_INDEX in files:
         files |= _index_without_absent_components(replace(checkpoint, files=files))
-    markers = (f"{EXTRA}/v_pred", f"{EXTRA}/ztsnr")  # in a folder, the scheduler's config says it
+    markers = [f"{EXTRA}/{key}" for key in prediction.MARKERS]  # the scheduler's config says it
     weights = {name: w for name, w in checkpoint.weights.items() if name not in markers}
     checkpoint = replace(checkpoint, weights=weights)
     tensors = {_path(checkpoint, c): checkpoint.component(c) for c in checkpoint.components}
@@ -146,13 +162,13 @@ def _as_folder(checkpoint: Checkpoint) -> Arrangement:
 
 
 def _index_without_absent_components(checkpoint: Checkpoint) -> dict[str, SideFile]:
-    index = checkpoint.config("model_index.json")
+    index = checkpoint.config(MODEL_INDEX)
     absent = {
         name: [None, None]
         for name in (*_TRANSFORMERS_COMPONENTS, "vae")
         if any(index.get(name) or ()) and name not in checkpoint.components
     }
-    return {"model_index.json": json_file(index | absent)} if absent else {}
+    return {MODEL_INDEX: json_file(index | absent)} if absent else {}
 
 
 def _path(checkpoint: Checkpoint, component: str) -> str:

@@ -13,7 +13,6 @@ from genkit.checkpoint.model import Prediction
 from genkit.diffusion.model import Model, Plan
 from genkit.diffusion.settings import Sampler
 from genkit.runtime import progress, seeds
-from genkit.runtime.errors import InputError
 
 _SCHEDULERS = {
     Sampler.DDIM: "DDIMScheduler",
@@ -95,8 +94,9 @@ def denoise(
 
 def _scheduler(model: Model, plan: Plan) -> Any:
     config = {k: v for k, v in model.scheduler_config.items() if k in _NOISE_SCHEDULE}
-    if config.get("prediction_type", Prediction.EPSILON) not in set(Prediction):
-        raise InputError(f"{model.name} predicts neither noise nor v, which genkit cannot sample.")
+    # Each run starts from pure noise. DDIM's default spacing does not, nor Euler's at one step.
+    from_the_end = plan.sampler is Sampler.DDIM or plan.steps == 1
+    config.setdefault("timestep_spacing", "trailing" if from_the_end else "linspace")
     unclipped = {"clip_sample": False} if plan.sampler is Sampler.DDIM else {}
     kind = getattr(diffusers, _SCHEDULERS[plan.sampler])
     scheduler, _ = kind.from_config(config | unclipped, return_unused_kwargs=True)

@@ -13,7 +13,8 @@ from PIL import Image
 from torch import Tensor
 from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
-from genkit.checkpoint.model import SCHEDULER_CONFIG, UNET, VAE, Checkpoint
+from genkit.checkpoint import families
+from genkit.checkpoint.model import MODEL_INDEX, SCHEDULER_CONFIG, UNET, VAE, Checkpoint, Prediction
 from genkit.diffusion import speed
 from genkit.diffusion.card import Card, read_card
 from genkit.diffusion.networks import load_network, load_processor, refill
@@ -22,10 +23,11 @@ from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.safety import SafetyChecker
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning, TextEncoder
-from genkit.runtime import device, keeping, models, progress
+from genkit.runtime import device, keeping, models, progress, seeds
 from genkit.runtime.errors import GenkitError
 
 _SMALLEST_TILE = 256
+_PROBE_SIDE, _PROBE_TOLERANCE = 32, 0.4
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,19 @@ class Model:
         checkpoint = checkpoint or open_model(choice)
         checks = choice.safety_checker and SAFETY_CHECKER in checkpoint.components
         unet = load_network(UNet2DConditionModel, checkpoint, UNET, hardware)
-        return cls(
+        model = cls(
             name=checkpoint.name,
             choice=choice,
             hardware=hardware,
             card=read_card(checkpoint),
-            scheduler_config=checkpoint.config(SCHEDULER_CONFIG),
+            scheduler_config={},
             text=load_text_encoder(checkpoint, hardware),
             unet=speed.tuned(unet, hardware, choice.compiled),
             vae=load_vae(checkpoint, hardware, choice.low_memory),
             safety_checker=SafetyChecker(checkpoint, hardware) if checks else None,
             files=checkpoint.describe_files(),
         )
+        return model._scheduled(checkpoint)
 
     @classmethod
     def kept(cls, choice: ModelChoice, checkpoint: Checkpoint) -> "Model":
@@ -85,7 +88,34 @@ class Model:
         if "vae" in parts:
             refill(self.vae, checkpoint, VAE)
         text = load_text_encoder(checkpoint, self.hardware) if "clip" in parts else self.text
-        return replace(self, text=text)
+        return replace(self, text=text)._scheduled(checkpoint)
+
+    def _scheduled(self, checkpoint: Checkpoint) -> "Model":
+        """This model with the checkpoint's noise schedule, which is the same in either layout."""
+        config = checkpoint.config(SCHEDULER_CONFIG)
+        # Only trailing says how a model was trained. Leading would start short of pure noise.
+        spacing = config.pop("timestep_spacing", None)
+        if spacing == "trailing" or config.get("rescale_betas_zero_snr"):
+            config["timestep_spacing"] = "trailing"
+        if not families.known_prediction(checkpoint):
+            measured = replace(checkpoint, prediction=self._measured_prediction(checkpoint))
+            config["prediction_type"] = measured.prediction
+            self.unet.register_to_config(sample_size=families.native_side(measured) // self.cell)
+        return replace(self, scheduler_config=config)
+
+    @torch.no_grad()
+    def _measured_prediction(self, checkpoint: Checkpoint) -> Prediction:
+        """Given pure noise, a noise model returns its input, and v is unrelated to it."""
+        shape = (1, self.unet.config.in_channels, _PROBE_SIDE, _PROBE_SIDE)
+        noise = torch.randn(shape, generator=seeds.generator(0)).to(self.hardware.device)
+        last = torch.tensor(999, device=noise.device)
+        output = self.predict(noise, last, self.embed("", "")[:1])
+        slope = float((output * noise).sum() / noise.square().sum())
+        if abs(slope - 1) < _PROBE_TOLERANCE:
+            return Prediction.EPSILON
+        if abs(slope) < _PROBE_TOLERANCE:
+            return Prediction.V
+        raise families.unmarked(checkpoint)
 
     @property
     def cell(self) -> int:
@@ -193,7 +223,7 @@ def load_text_encoder(checkpoint: Checkpoint, hardware: device.Hardware) -> Text
         for suffix, kind in (("", CLIPTextModel), ("_2", CLIPTextModelWithProjection))
         if f"text_encoder{suffix}" in checkpoint.components
     ]
-    zeros = checkpoint.config("model_index.json").get("force_zeros_for_empty_prompt", True)
+    zeros = checkpoint.config(MODEL_INDEX).get("force_zeros_for_empty_prompt", True)
     return TextEncoder(encoders, zero_empty_negative=zeros)
 
 

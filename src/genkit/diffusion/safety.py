@@ -10,6 +10,10 @@ from genkit.runtime.device import Hardware
 from genkit.runtime.errors import GenkitError
 
 
+class FlaggedError(GenkitError):
+    """One picture was withheld. A run of many may go on without it."""
+
+
 class SafetyChecker:
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware) -> None:
         # Slow to import, and most fine-tunes have no checker.
@@ -29,7 +33,7 @@ class SafetyChecker:
             images=[np.array(picture)],  # a copy, which it blacks out
         )
         if flagged:
-            raise GenkitError(
+            raise FlaggedError(
                 "The model's safety checker flagged the picture, so it was not saved. "
                 "Try another seed or prompt, or --no-safety-checker."
             )

@@ -65,6 +65,6 @@ def _finite_chunks(operands: Sequence[Weight], has_base: bool) -> Iterator[Seque
         for chunk in others:
             sound = sound.where(sound.isfinite(), chunk)
         for weight, chunk in zip(operands, chunks, strict=True):
-            if not all_finite(chunk):
+            if not all_finite(chunk) and all_finite(sound):
                 progress.notice(f"Replaced the values of {weight.origin} that are not finite.")
         yield [chunk.where(chunk.isfinite(), sound) for chunk in chunks]

@@ -57,13 +57,10 @@ def _prefix(model: Checkpoint) -> str:
 
 def _body(first: Checkpoint) -> tuple[str, ...]:
     """The prefixes of the first model's body. A bare model is all body."""
-    inside = sum(key_of(name).startswith(_prefix(first)) for name in first.weights)
-    embeds_outside = any(
-        re.search(r"embed|^wte\.|^shared\.", key_of(name))
-        and not key_of(name).startswith(_prefix(first))
-        for name in first.weights
-    )
-    return ("",) if embeds_outside or 2 * inside <= len(first.weights) else (_prefix(first),)
+    prefix = _prefix(first)
+    outside = [key for key in map(key_of, first.weights) if not key.startswith(prefix)]
+    embeds_outside = any(re.search(r"embed|^wte\.|^shared\.", key) for key in outside)
+    return ("",) if embeds_outside or 2 * len(outside) >= len(first.weights) else (prefix,)
 
 
 def _under_names_of(first: Checkpoint, other: Checkpoint) -> dict[str, Weight]:

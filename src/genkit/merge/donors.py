@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from genkit.checkpoint import families, keymap, single_file
-from genkit.checkpoint.model import ROOT, TEXT_ENCODERS, VAE, Checkpoint, component_of
+from genkit.checkpoint.kinds import kind_of
+from genkit.checkpoint.model import MODEL_INDEX, ROOT, TEXT_ENCODERS, VAE, Checkpoint, component_of
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.weight import Weight
-from genkit.merge.matching import Part, kind_of, part_of
+from genkit.merge.matching import Part, part_of
 from genkit.runtime.errors import InputError
 
 
@@ -26,7 +27,8 @@ def open_donor(name: str, part: Part, receiver: Checkpoint) -> Checkpoint:
             f"The VAE of {donor.name} is for other latents than {receiver.name} draws, as SDXL's "
             "are to SD 1's. Use a VAE of the same family."
         )
-    return replace(donor, weights=weights, files={p: f for p, f in donor.files.items() if "/" in p})
+    files = {path: file for path, file in donor.files.items() if "/" in path or path == MODEL_INDEX}
+    return replace(donor, weights=weights, files=files)
 
 
 def _bare_vae(donor: Checkpoint) -> dict[str, Weight]:

@@ -1,12 +1,13 @@
 """The models of a merge, opened and checked against each other from their headers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from genkit.checkpoint import families
+from genkit.checkpoint import families, prediction
 from genkit.checkpoint.model import TEXT_ENCODERS, VAE, Checkpoint, Prediction
 from genkit.checkpoint.reading import open_checkpoint
+from genkit.checkpoint.unread import with_unread_finite
 from genkit.merge import bodies, matching
 from genkit.merge.donors import open_donor
 from genkit.merge.matching import Part
@@ -29,6 +30,11 @@ class Inputs:
     def sources(self) -> list[Path]:
         return [path for checkpoint in self.every for path in checkpoint.sources]
 
+    def changed(self, change: Callable[[Checkpoint], Checkpoint]) -> "Inputs":
+        donors = {part: change(donor) for part, donor in self.donors.items()}
+        base = self.base and change(self.base)
+        return replace(self, models=[*map(change, self.models)], base=base, donors=donors)
+
 
 def open_inputs(
     names: Sequence[str], settings: MergeSettings, compare_only: bool = False
@@ -47,15 +53,21 @@ def open_inputs(
     if first.is_diffusion:
         matching.require_same_components([first, *others, *donors.values()])
         if not compare_only:
-            first = _with_prediction(first, others, settings.prediction)
+            _require_one_prediction([first, *others], settings.prediction)
     else:
         ratios = settings.ratios
         if donors or ratios.blocks or {ratios.unet, ratios.clip, ratios.vae} != {None}:
             raise InputError(f"{first.name} has no U-Net, CLIP or VAE to set apart. Use --ratio.")
+        if settings.prediction:
+            raise InputError(f"--prediction is for Stable Diffusion, which {first.name} is not.")
         others = [bodies.aligned(first, other, notes) for other in others]
     matching.require_same_tokens([first, *others])
     base = others.pop() if settings.base else None
-    return Inputs([first, *others], base, donors, notes)
+    inputs = Inputs([first, *others], base, donors, notes)
+    # --take-finite has a better value than 0 to put there, if any model has one.
+    return (
+        inputs if settings.take_finite else inputs.changed(lambda m: with_unread_finite(m, first))
+    )
 
 
 def _check_count(count: int, settings: MergeSettings) -> None:
@@ -82,16 +94,19 @@ def _check_count(count: int, settings: MergeSettings) -> None:
         raise InputError("A ratio needs a second model to blend with.")
 
 
-def _with_prediction(
-    first: Checkpoint, others: list[Checkpoint], stated: Prediction | None
-) -> Checkpoint:
+def _require_one_prediction(models: list[Checkpoint], stated: Prediction | None) -> None:
     """A merge of a model that predicts noise with one that predicts v draws neither."""
-    known = {families.known_prediction(model): model.name for model in (*others, first)}
-    known.pop(None, None)
-    if len(known) > 1 and not stated:
-        raise InputError(
-            f"{known[Prediction.V]} predicts v and {known[Prediction.EPSILON]} predicts noise. "
+    known = {families.known_prediction(model): model for model in reversed(models)}
+    if stated:
+        for model in models:
+            prediction.overridden(model, stated)
+    elif len(known) > 1:
+        if None in known:
+            raise families.unmarked(known[None])
+        each = [f"{m.name} {prediction.in_words(kind)}" for kind, m in known.items() if kind]
+        advice = (
             "To merge them anyway, say what the result predicts with --prediction."
+            if known.keys() <= set(Prediction)
+            else "Use models of one kind."
         )
-    prediction = stated or next((m.prediction for m in (first, *others) if m.prediction), None)
-    return replace(first, prediction=prediction)
+        raise InputError(f"{' and '.join(each)}. {advice}")

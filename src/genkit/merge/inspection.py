@@ -4,10 +4,11 @@ import json
 from collections import Counter
 from typing import Any
 
-from genkit.checkpoint import families
+from genkit.checkpoint import families, privacy
+from genkit.checkpoint.kinds import kind_of
+from genkit.checkpoint.model import Checkpoint
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.card import read_card
-from genkit.merge.matching import kind_of
 from genkit.merge.saving import RECIPE_KEY
 from genkit.runtime.recipe import parse_recipe
 
@@ -34,12 +35,27 @@ def describe_model(name: str) -> dict[str, Any]:
         "architecture": families.describe(model) if model.is_diffusion or model.files else None,
         "layout": model.layout,
         "bytes": sum(weight.size for weight in model.weights.values()),
-        "prediction": families.known_prediction(model) if model.is_diffusion else None,
+        "prediction": families.known_prediction(model) if model.is_diffusion else model.prediction,
         "zero_terminal_snr": model.zero_snr if model.is_diffusion else None,
         "components": components,
+        **_carried(model),
         "vocabulary": read_card(model).vocabulary,
         "recipe": parse_recipe(recipe, name) if recipe else None,
         "metadata": {key: _unfolded(text) for key, text in metadata.items()},
+    }
+
+
+def _carried(model: Checkpoint) -> dict[str, Any]:
+    """What whoever gets the model gets besides its weights."""
+    configs = {path: privacy.settings_in(path, file) for path, file in model.files.items()}
+    return {
+        "carries": sorted(model.carried.keys() & model.files.keys()),
+        "carries_unneeded": sorted(model.carried.keys() - model.files.keys()),
+        "private_entries": {
+            f"{path}: {'.'.join(place)}": value
+            for path, config in configs.items()
+            for place, value in privacy.private_entries(config)
+        },
     }
 
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from enum import StrEnum
 
-from genkit.checkpoint import families, lora
+from genkit.checkpoint import families
+from genkit.checkpoint.kinds import LORA, TEXTUAL_INVERSION, kind_of
 from genkit.checkpoint.model import (
     EXTRA,
-    ROOT,
     TEXT_ENCODERS,
     UNET,
     VAE,
@@ -55,26 +55,14 @@ def is_optional(name: str) -> bool:
     return component_of(name) == EXTRA or unused_projection or bool(_GATED.search(name))
 
 
-def kind_of(checkpoint: Checkpoint) -> str:
-    keys = checkpoint.component(ROOT)
-    if checkpoint.is_diffusion:
-        return "Stable Diffusion"
-    if lora.is_lora(checkpoint):
-        return "LoRA"
-    if "decoder.conv_in.weight" in keys and "encoder.conv_in.weight" in keys:
-        return "VAE"
-    if any(key.startswith(("controlnet_", "control_model.", "input_hint_block.")) for key in keys):
-        return "ControlNet"
-    is_clip = any(key.endswith("embeddings.token_embedding.weight") for key in keys)
-    return "CLIP" if is_clip else "model"
-
-
 def require_whole(models: Sequence[Checkpoint]) -> None:
-    options = {"LoRA": "--lora", "VAE": "--vae-from", "CLIP": "--clip-from"}
+    options = {LORA: "--lora", "VAE": "--vae-from", "CLIP": "--clip-from"}
     any_diffusion = any(model.is_diffusion for model in models)
     for model in models:
         kind = kind_of(model)
-        if kind == "LoRA" or (any_diffusion and kind in options):
+        if any_diffusion and kind == TEXTUAL_INVERSION:
+            raise InputError(f"{model.name} is a {kind}, not a whole model. Leave it out.")
+        if kind == LORA or (any_diffusion and kind in options):
             raise InputError(
                 f"{model.name} is a {kind}, not a whole model. Give it to {options[kind]}, "
                 "with a whole model to put it in."

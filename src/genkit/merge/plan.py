@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
-from genkit.checkpoint import families, lora
+from genkit.checkpoint import families, lora, prediction
 from genkit.checkpoint.model import (
     EXTRA,
+    MODEL_INDEX,
     UNET,
     Checkpoint,
     SideFile,
@@ -15,6 +16,7 @@ from genkit.checkpoint.model import (
     json_file,
     key_of,
 )
+from genkit.checkpoint.unread import with_unread_finite
 from genkit.checkpoint.weight import Weight, dtype_name, joined, narrowed
 from genkit.merge import blending
 from genkit.merge.inputs import Inputs
@@ -50,11 +52,26 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
     origins = tuple(origin for parent in inputs.every for origin in parent.origins)
     merged = replace(first, weights=weights, sources=tuple(inputs.sources), origins=origins)
     merged = replace(merged, files=_files(merged, inputs, settings))
+    if first.is_diffusion:
+        merged = _with_schedule(merged, inputs, settings, shares)
+    if settings.take_finite:
+        merged = with_unread_finite(merged, first)
     for adapter in settings.loras:
         merged = lora.bake(merged, adapter)
     if settings.dtype:
         merged = replace(merged, weights=_cast(merged, settings))
     return Merged(merged, shares, _notes(inputs, merged, left_out) if changes else [])
+
+
+def _with_schedule(
+    merged: Checkpoint, inputs: Inputs, settings: MergeSettings, shares: Shares
+) -> Checkpoint:
+    """Zero terminal SNR comes with most of the U-Net, among the models that predict as it does."""
+    merged = prediction.overridden(merged, settings.prediction)
+    amounts = shares.of_unet(len(inputs.models))
+    alike = [i for i, model in enumerate(inputs.models) if model.prediction is merged.prediction]
+    source = inputs.models[max(alike or range(len(amounts)), key=amounts.__getitem__)]
+    return replace(merged, zero_snr=source.zero_snr)
 
 
 def _comes_in(name: str, first: Checkpoint, is_blended: bool) -> bool:
@@ -98,27 +115,32 @@ def _merged(
 def _cast(merged: Checkpoint, settings: MergeSettings) -> dict[str, Weight]:
     dtype = settings.dtype and dtype_name(settings.dtype.torch_name)
     return {
-        # Noise schedules and markers keep their own dtype.
-        name: replace(w, dtype=dtype)
-        if dtype and w.is_float and (component_of(name) != EXTRA or "." in name)
-        else w
+        name: replace(w, dtype=dtype) if dtype and w.is_float and not _is_schedule(name) else w
         for name, w in merged.weights.items()
     }
+
+
+def _is_schedule(name: str) -> bool:
+    """Noise schedules and markers keep their own dtype."""
+    key = key_of(name)
+    return component_of(name) == EXTRA and ("." not in key or prediction.is_edm_marker(key))
 
 
 def _files(merged: Checkpoint, inputs: Inputs, settings: MergeSettings) -> dict[str, SideFile]:
     """The first model's configs, and another's for whatever came from it."""
     first = inputs.models[0]
     files = dict(first.files)
+    updates: dict[str, dict[str, object]] = {f"{UNET}/config.json": {}, MODEL_INDEX: {}}
     for other in inputs.every[1:] if files else ():
         for component in set(other.components) - set(first.components):
-            folders = (f"{component}/", component.replace("text_encoder", "tokenizer") + "/")
-            files |= {path: file for path, file in other.files.items() if path.startswith(folders)}
-    updates: dict[str, dict[str, object]] = {f"{UNET}/config.json": {}, "model_index.json": {}}
+            folders = (component, component.replace("text_encoder", "tokenizer"))
+            files |= {p: file for p, file in other.files.items() if p.split("/")[0] in folders}
+            index = other.config(MODEL_INDEX)
+            updates[MODEL_INDEX] |= {name: index[name] for name in folders if name in index}
     channels = families.input_channels(merged)
     if channels != families.input_channels(first):
         updates[f"{UNET}/config.json"]["in_channels"] = channels
-        updates["model_index.json"]["_class_name"] = families.pipeline_class(merged)
+        updates[MODEL_INDEX]["_class_name"] = families.pipeline_class(merged)
     if families.is_gated(merged) and not families.is_gated(first):
         updates[f"{UNET}/config.json"]["attention_type"] = "gated"
     for path in files if settings.dtype else ():
@@ -151,7 +173,7 @@ def _notes(inputs: Inputs, merged: Checkpoint, left_out: list[str]) -> list[str]
         )
     stray = [key for key in merged.component(EXTRA) if not part_of(f"{EXTRA}/{key}")]
     for action, keys in (("Dropped", left_out), (f"Kept as they are in {first.name}", stray)):
-        groups = Counter(key.partition(".")[0] for key in keys if key not in ("v_pred", "ztsnr"))
+        groups = Counter(key.partition(".")[0] for key in keys if key not in prediction.MARKERS)
         listed = [f"{group}.* ({count})" if count > 1 else group for group, count in groups.items()]
         notes += [f"{action}: {progress.some(listed)}."] if listed else []
     return notes

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from genkit.checkpoint import families, folder, writing
 from genkit.checkpoint.model import Checkpoint, Layout
+from genkit.checkpoint.weight import NotFiniteError
 from genkit.merge.inputs import Inputs, open_inputs
 from genkit.merge.plan import Merged, merge
 from genkit.merge.settings import MergeSettings, Method
@@ -29,9 +29,16 @@ class Job:
     target: Target
     recipe: Recipe
     architecture: str
+    could_take_finite: bool = False
 
     def run(self) -> Path:
-        return writing.save(self.arrangement, self.target)
+        try:
+            return writing.save(self.arrangement, self.target)
+        except NotFiniteError as error:
+            if self.could_take_finite:
+                advice = "Or add --take-finite to use another model's values there."
+                raise InputError(f"{error} {advice}") from error
+            raise
 
 
 def prepare_merge(names: Sequence[str], settings: MergeSettings, destination: Destination) -> Job:
@@ -46,7 +53,8 @@ def prepare_merge(names: Sequence[str], settings: MergeSettings, destination: De
     stems = [_stem(m.name) for m in inputs.every] + [_stem(lora.name) for lora in settings.loras]
     ratios = [f"{part}{ratio:.3g}" for part, ratio in merged.shares.by_part.items() if ratio]
     name = slug(" ".join([*(stem[:24] for stem in stems), *ratios]))
-    return _job(checkpoint, checkpoint.layout, name, destination, recipe)
+    job = _job(checkpoint, checkpoint.layout, name, destination, recipe)
+    return replace(job, could_take_finite=len(inputs.every) > 1 and not settings.take_finite)
 
 
 def prepare_conversion(name: str, settings: MergeSettings, destination: Destination) -> Job:
@@ -78,8 +86,7 @@ def _job(
     else:
         name += "-copy" * (name in models.built_in_names())  # which `-m NAME` would mean
         arrangement = writing.arrange(checkpoint, Layout.FOLDER)
-        strangers = partial(folder.strangers, rewritten=arrangement.side_files)
-        target = destination.model_folder(name, checkpoint.sources, strangers)
+        target = destination.model_folder(name, checkpoint.sources, folder.strangers)
     return Job(arrangement, target, recipe, families.describe(checkpoint))
 
 

@@ -1,6 +1,7 @@
 """How much of each model goes into each weight."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from genkit.checkpoint.model import key_of
 from genkit.merge.blocks import Blocks
@@ -57,6 +58,14 @@ class Shares:
         """One for each model that has the weight. Their sum is 1, unless the method adds."""
         by_block = part is Part.UNET and self.by_block
         ratio = self.by_block[self._blocks.of(key_of(name))] if by_block else self.by_part[part]
+        return self._divided(ratio, part, present)
+
+    def of_unet(self, count: int) -> list[float]:
+        """Each of the `count` models' amount of the U-Net, over all its blocks."""
+        ratio = fmean(self.by_block.values()) if self.by_block else self.by_part[Part.UNET]
+        return self._divided(ratio, Part.UNET, range(count))
+
+    def _divided(self, ratio: float, part: Part, present: Sequence[int]) -> list[float]:
         if len(present) == 1:
             return [1.0]
         if part in self._donated:

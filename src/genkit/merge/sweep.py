@@ -6,22 +6,22 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from PIL import Image, ImageDraw
+
 from genkit.checkpoint.model import Checkpoint
 from genkit.checkpoint.weight import Weight
 from genkit.diffusion.opening import runnable
-from genkit.diffusion.settings import ModelChoice, Sampling
-from genkit.merge.inputs import Inputs, open_inputs
+from genkit.diffusion.settings import ModelChoice, Sampling, Size
+from genkit.merge.inputs import open_inputs
 from genkit.merge.matching import Part
 from genkit.merge.plan import merge
 from genkit.merge.settings import MergeSettings, parse_numbers
 from genkit.runtime import models, progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture
-from genkit.runtime.sheet import labelled_grid
+from genkit.runtime.sheet import font, labelled_grid
 
 if TYPE_CHECKING:
-    from PIL import Image
-
     from genkit.diffusion.model import Model
 
 MOST_VALUES = 16
@@ -72,7 +72,7 @@ class Sweep:
             named: dict[str, Any] = dict(zip(parts, ratios, strict=True))
             self._cells[ratios] = replace(settings, ratios=replace(settings.ratios, **named))
         some = next(iter(self._cells.values()))
-        self.inputs = _read_once(open_inputs(names, some))
+        self.inputs = open_inputs(names, some).changed(_read_once)
         self._merged(some)
 
     def _merged(self, settings: MergeSettings) -> tuple[Checkpoint, dict[Part, float]]:
@@ -88,9 +88,16 @@ class Sweep:
                 cells[ratios] = image
                 advance(1)
         assert model
+        flagged = [ratios for ratios in self._cells if cells[ratios] is None]
+        if flagged:
+            progress.notice(
+                f"The model's safety checker flagged {len(flagged)} of the {len(cells)} pictures: "
+                "their cells are blank."
+            )
+        blank = _flagged_cell(model.plan(sampling).size)
         across, down = self._axes[0], self._axes[1:]
         rests = [(ratio,) for ratio in down[0].ratios] if down else [()]
-        rows = [[cells[(ratio, *rest)] for ratio in across.ratios] for rest in rests]
+        rows = [[cells[(ratio, *rest)] or blank for ratio in across.ratios] for rest in rests]
         title = f"{' to '.join(parent.name for parent in self.inputs.every)}; seed {seed}: {prompt}"
         grid = labelled_grid(rows, across.labels, down[0].labels if down else [""], title)
         recipe = sampling_recipe(
@@ -102,16 +109,21 @@ class Sweep:
             models=[parent.name for parent in self.inputs.models],
             axes=[asdict(axis) for axis in self._axes],
             merge=_public(self._settings),
+            flagged=flagged,
         )
         return Picture(grid, recipe)
 
     def _pictures(
         self, prompt: str, seed: int, sampling: Sampling
-    ) -> "Iterator[tuple[tuple[float, ...], Image.Image, Model]]":
-        """In the order that blends the U-Net least often, and denoises once for every VAE."""
+    ) -> "Iterator[tuple[tuple[float, ...], Image.Image | None, Model]]":
+        """In the order that blends the U-Net least often, and denoises once for every VAE.
+
+        A flagged picture is None.
+        """
         from genkit.diffusion.generate import plain_predictor
         from genkit.diffusion.loop import denoise
         from genkit.diffusion.model import Model
+        from genkit.diffusion.safety import FlaggedError
 
         merges = {ratios: self._merged(settings) for ratios, settings in self._cells.items()}
         model, loaded, latents = None, {}, None
@@ -129,22 +141,27 @@ class Sweep:
                     model, model.embed(prompt, plan.negative), plan.guidance
                 )
                 latents = denoise(model, predictor, plan, seed)
-            yield ratios, model.develop(latents), model
+            try:
+                image = model.develop(latents)
+            except FlaggedError:
+                image = None
+            yield ratios, image, model
 
 
-def _read_once(inputs: Inputs) -> Inputs:
-    """The same inputs, keeping each weight in memory once it has been read."""
+def _flagged_cell(size: Size) -> Image.Image:
+    cell = Image.new("RGB", size, "#dddddd")
+    centre = size.width / 2, size.height / 2
+    ImageDraw.Draw(cell).text(centre, "flagged", "black", font(size.width // 10), anchor="mm")
+    return cell
 
-    def kept(checkpoint: Checkpoint) -> Checkpoint:
-        weights = {
-            name: Weight.computed(w.dtype, w.shape, cache(w.read), w.origin)
-            for name, w in checkpoint.weights.items()
-        }
-        return replace(checkpoint, weights=weights)
 
-    donors = {part: kept(donor) for part, donor in inputs.donors.items()}
-    base = inputs.base and kept(inputs.base)
-    return replace(inputs, models=[*map(kept, inputs.models)], base=base, donors=donors)
+def _read_once(checkpoint: Checkpoint) -> Checkpoint:
+    """The same model, keeping each weight in memory once it has been read."""
+    weights = {
+        name: Weight.computed(w.dtype, w.shape, cache(w.read), w.origin)
+        for name, w in checkpoint.weights.items()
+    }
+    return replace(checkpoint, weights=weights)
 
 
 def _public(settings: MergeSettings) -> dict[str, object]:

@@ -4,7 +4,7 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
@@ -15,6 +15,19 @@ BUILT_IN = Path(__file__).parents[1] / "mini" / "weights"
 WEIGHT_SUFFIXES = (".safetensors", ".ckpt", ".bin", ".pt", ".pth")
 _OFFER = ", or work offline with --model mini"
 _HUB_TIMEOUT = 10  # seconds
+# No folder here hides these, though `git clone` leaves one with the first one's owner's name.
+_DEFAULT_REPOSITORIES = {
+    "stable-diffusion-v1-5/stable-diffusion-v1-5",
+    "masterful/gligen-1-4-generation-text-box",
+    "monster-labs/control_v1p_sd15_qrcode_monster",
+    "facebook/detr-resnet-50",
+    "facebook/dinov2-small",
+    "google/owlv2-base-patch16-ensemble",
+    "mattmdjaga/segformer_b2_clothes",
+    "openai/clip-vit-base-patch16",
+    "Salesforce/blip-image-captioning-base",
+    "usyd-community/vitpose-base-simple",
+}
 
 FileChooser = Callable[[list[str]], list[str]]
 
@@ -23,10 +36,11 @@ def built_in_names() -> list[str]:
     return sorted(folder.name for folder in BUILT_IN.glob("*") if folder.is_dir())
 
 
-def locate(name: str, needed: FileChooser) -> Path:
+def locate(name: str, needed: FileChooser, beside: Collection[str] = ()) -> Path:
     """The file or folder that `name` stands for. Of a hub folder, only `needed` is fetched.
 
-    A hub id is `owner/repo`, and may go on to a folder or a file inside it.
+    A hub id is `owner/repo`, and may go on to a folder or a file inside it. A file comes with
+    those of the files named `beside` it that there are.
     """
     if name in built_in_names():
         if Path(name, "model_index.json").exists():
@@ -36,14 +50,14 @@ def locate(name: str, needed: FileChooser) -> Path:
     if name and path.exists():
         provenance.remember(path)
         return path
-    if not _is_hub_id(name):
+    if not _is_hub_id(name) or _is_mistyped_path(name):
         raise InputError(
             f"There is no model at '{name}'. Give a file, a folder or a hub id such as owner/name."
             + "".join(
                 f" Did you mean {n}?" for n in difflib.get_close_matches(name, built_in_names(), 1)
             )
         )
-    return _fetch(*_split(name), needed)
+    return _fetch(*_split(name), needed, beside)
 
 
 @contextmanager
@@ -88,8 +102,14 @@ def _is_hub_id(name: str) -> bool:
         and all(re.fullmatch(r"\w[\w.-]*", part, re.ASCII) for part in parts[:2])
         and ".." not in parts
         and not parts[1].endswith(WEIGHT_SUFFIXES)
-        and not Path(parts[0]).is_dir()  # a mistyped path is not sent to the hub
     )
+
+
+def _is_mistyped_path(name: str) -> bool:
+    """It starts with a folder that is here, and is no known hub id. The hub is not told of it."""
+    owner, repository = name.split("/")[:2]
+    is_known = f"{owner}/{repository}" in _DEFAULT_REPOSITORIES
+    return Path(owner).is_dir() and not is_known and not _cached(f"{owner}/{repository}")
 
 
 def _split(hub_id: str) -> tuple[str, PurePosixPath]:
@@ -98,7 +118,9 @@ def _split(hub_id: str) -> tuple[str, PurePosixPath]:
     return f"{owner}/{repository}", PurePosixPath(*inside)
 
 
-def _fetch(repository: str, inside: PurePosixPath, needed: FileChooser) -> Path:
+def _fetch(
+    repository: str, inside: PurePosixPath, needed: FileChooser, beside: Collection[str]
+) -> Path:
     import huggingface_hub as hub
 
     # The hub's client has no one base class for its failures.
@@ -111,7 +133,10 @@ def _fetch(repository: str, inside: PurePosixPath, needed: FileChooser) -> Path:
         raise _unfetchable(repository, error) from error
     files = [PurePosixPath(file.rfilename) for file in listing]
     below = [str(file.relative_to(inside)) for file in files if file.is_relative_to(inside)]
-    wanted = [inside] if inside in files else [inside / file for file in needed(below)]
+    if inside in files:
+        wanted = [inside, *(f for f in files if f.parent == inside.parent and f.name in beside)]
+    else:
+        wanted = [inside / file for file in needed(below)]
     if not wanted:
         loose = [f"{repository}/{file}" for file in files if file.suffix in WEIGHT_SUFFIXES]
         hint = f" Name one of its files: {progress.some(loose, 2)}." if loose else ""
