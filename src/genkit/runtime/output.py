@@ -6,12 +6,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from genkit.runtime import progress
+from genkit.runtime import progress, renaming, scratch
 from genkit.runtime.errors import GenkitError, InputError
 
 _LONGEST_STEM, _LONGEST_NAME = 80, 255  # bytes
@@ -19,6 +19,9 @@ _LONGEST_STEM, _LONGEST_NAME = 80, 255  # bytes
 
 Watcher = Callable[["Target", Path, Path], object]
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+Superseded = Callable[["Target"], Path | None]
+_superseded: ContextVar[Superseded] = ContextVar("superseded", default=lambda target: None)
 
 
 @contextmanager
@@ -29,6 +32,16 @@ def watched(watcher: Watcher) -> Iterator[None]:
         yield
     finally:
         _watchers.reset(token)
+
+
+@contextmanager
+def superseding(earlier: Superseded) -> Iterator[None]:
+    """`earlier` names the output, if any, that a target may replace without `--force`."""
+    token = _superseded.set(earlier)
+    try:
+        yield
+    finally:
+        _superseded.reset(token)
 
 
 def slug(text: str) -> str:
@@ -45,6 +58,7 @@ class Target:
     replace: bool = False
     renumber: bool = False
     is_folder: bool = False
+    held: frozenset[Path] | None = None  # what the folder to replace held when it was checked
 
     def writable(self) -> "Target":
         folder = _nearest_existing(self.path.resolve().parent)
@@ -57,6 +71,7 @@ class Target:
         return self
 
     def require_space(self, size: int) -> None:
+        scratch.sweep(self.path.resolve().parent)
         free = free_space(self.path.resolve().parent)
         if free < size:
             raise GenkitError(
@@ -68,40 +83,46 @@ class Target:
         """Have `fill` make the file or folder out of sight, then move it into place."""
         final = self.path.resolve() if self.replace else self.path
         final.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".genkit-", final.parent) as scratch:
-            made = Path(scratch) / "new"
+        with scratch.folder_in(final.parent) as hidden:
+            made = hidden / "new"
             fill(made)
-            if self.replace and final.exists():
-                self._announce(made, self.path)
-                _swap(made, final)
-                return self.path
-            final = self._reserve(made)
-            if self.is_folder:
-                final.rmdir()
-            made.replace(final)
-            return final
+            old = self.path if self.replace and final.exists() else _superseded.get()(self)
+            if old is None:
+                return self._name(made, final)
+            if self.held is not None and (added := _contents(old) - self.held):
+                raise _appeared(old / min(added))
+            self._announce(made, old)
+            with scratch.uninterrupted():
+                renaming.over(made, old.resolve())
+            return old
+
+    def may_become(self, path: Path) -> bool:
+        """Whether `write` could give it that name."""
+        stem, suffix = map(re.escape, self._stem_and_suffix)
+        name = stem + r"(-\d+)?" * self.renumber + suffix
+        return path.parent == self.path.parent and bool(re.fullmatch(name, path.name))
+
+    @property
+    def _stem_and_suffix(self) -> tuple[str, str]:
+        return (self.path.name, "") if self.is_folder else (self.path.stem, self.path.suffix)
 
     def _announce(self, made: Path, final: Path) -> None:
         for watcher in _watchers.get():
             watcher(self, made, final)
 
-    def _reserve(self, made: Path) -> Path:
-        """Take the name atomically: another run may have taken it since it was checked."""
-        suffix = "" if self.is_folder else self.path.suffix
-        stem = self.path.name.removesuffix(suffix)
+    def _name(self, made: Path, first: Path) -> Path:
+        """Another run may have taken the name since it was checked."""
+        stem, suffix = self._stem_and_suffix
         for number in itertools.count(1):
-            path = self.path if number == 1 else self.path.with_name(f"{stem}-{number}{suffix}")
-            try:
-                if not os.path.lexists(path):
-                    self._announce(made, path)
-                path.mkdir() if self.is_folder else path.touch(exist_ok=False)
-            except FileExistsError:
-                if self.renumber:
-                    continue
-                raise GenkitError(
-                    f"{path} appeared during the run; it was left as it is."
-                ) from None
-            return path
+            path = first if number == 1 else first.with_name(f"{stem}-{number}{suffix}")
+            if not os.path.lexists(path):
+                shown = self.path if number == 1 else path
+                self._announce(made, shown)
+                with suppress(FileExistsError):
+                    renaming.to_free_name(made, path)
+                    return shown
+            if not self.renumber:
+                raise _appeared(path)
         raise AssertionError("unreachable")
 
 
@@ -149,7 +170,8 @@ class Destination:
         """`-o` is the folder itself, and holds nothing yet."""
         if self.output is None:
             return Target(Path(name), renumber=True, is_folder=True).writable()
-        if self._path.is_dir() and any(self._path.iterdir()):
+        is_own = _superseded.get()(Target(self._path, is_folder=True))
+        if self._path.is_dir() and any(self._path.iterdir()) and not is_own:
             raise InputError(f"{self._path} holds files. Give -o a new folder's name.")
         return self._named(self._path, is_folder=True)
 
@@ -168,16 +190,27 @@ class Destination:
         return self._named(self._path, is_folder=True)
 
     def _named(self, path: Path, is_folder: bool) -> Target:
+        target = Target(path, is_folder=is_folder)
         if not os.path.lexists(path):
-            return Target(path, is_folder=is_folder).writable()
+            return target.writable()
         if not (path.is_dir() if is_folder else path.is_file()):
             kind = "folder" if is_folder else "regular file"
             raise InputError(f"{path} exists and is not a {kind}. Choose another name with -o.")
         if path.resolve() in (Path.cwd(), *Path.cwd().parents):
             raise InputError(f"{path} holds the working folder. Give -o a new folder's name.")
         if not self.force and (path.is_file() or any(path.iterdir())):
+            if _superseded.get()(target):  # asked again just before it is replaced
+                return target.writable()
             raise InputError(f"{path} exists. Choose another name with -o, or add --force.")
-        return Target(path, replace=True, is_folder=is_folder).writable()
+        return replace(target, replace=True, held=_contents(path)).writable()
+
+
+def _contents(folder: Path) -> frozenset[Path]:
+    return frozenset(path.relative_to(folder) for path in folder.rglob("*"))
+
+
+def _appeared(path: Path) -> GenkitError:
+    return GenkitError(f"{path} appeared during the run; it was left as it is.")
 
 
 def _refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
@@ -197,21 +230,3 @@ def free_space(folder: Path) -> int:
 
 def _nearest_existing(folder: Path) -> Path:
     return next(place for place in (folder, *folder.parents) if place.exists())
-
-
-def _swap(new: Path, old: Path) -> None:
-    # The old output is about to go, so the new one must survive a power cut.
-    for path in (new, *new.rglob("*")):
-        if path.is_file():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-    if not new.is_dir():
-        new.replace(old)
-        return
-    aside = new.with_name("replaced")
-    try:
-        old.rename(aside)
-        new.rename(old)
-    finally:
-        if not old.exists():
-            aside.rename(old)
