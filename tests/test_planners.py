@@ -1,7 +1,9 @@
 import itertools
 import json
 import threading
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from genkit.dualopt.layout import Box, locate
-from genkit.dualopt.planners import lexicon
+from genkit.dualopt.planners import chat, lexicon
 from genkit.dualopt.planners.choosing import Planner
 from genkit.runtime.errors import InputError
 from tests import planner_scores
@@ -191,9 +193,28 @@ def test_the_default_planner_on_real_prompts(name):
 GOOD = json.dumps({"boxes": [{"phrase": "a cat", "box": [0.1, 0.2, 0.5, 0.9]}]})
 
 
+def choice(content, finish="stop", **more):
+    return (
+        200,
+        {},
+        {"choices": [{"message": {"content": content, **more}, "finish_reason": finish}]},
+    )
+
+
+def unsupported(what):
+    return 400, {}, {"error": {"message": f"Unsupported parameter: '{what}'."}}
+
+
+def settings_in(requests):
+    return [" ".join(sorted(body.keys() - {"model", "messages"})) for *_, body in requests]
+
+
 @pytest.fixture
 def endpoint():
-    """A server on loopback that gives the queued replies: text, a status, or None for silence."""
+    """A server on loopback that gives the queued replies.
+
+    Each is a text, a status, None for silence, or a status with its headers and body.
+    """
     replies, requests, done = [], [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -203,10 +224,14 @@ def endpoint():
             if (reply := replies.pop(0)) is None:
                 done.wait(5)
                 return
-            self.send_response(reply if isinstance(reply, int) else 200)
-            self.send_header("Location", "/elsewhere")
+            if isinstance(reply, int):
+                reply = reply, {"Location": "/elsewhere"}, {}
+            status, headers, sent = choice(reply) if isinstance(reply, str) else reply
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
             self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
+            self.wfile.write(json.dumps(sent).encode())
 
         def log_message(self, *_):
             pass
@@ -254,12 +279,57 @@ def test_a_server_without_schemas_is_asked_again_without_one(endpoint):
     assert run.ok and ["response_format" in body for *_, body in requests] == [True, False]
 
 
+def test_settings_that_a_model_will_not_have_are_left_out_from_then_on(endpoint):
+    run, requests = endpoint(unsupported("max_tokens"), unsupported("temperature"), "no", GOOD)
+    assert run.ok
+    assert settings_in(requests)[1:] == ["response_format temperature", *["response_format"] * 2]
+
+
+def test_a_server_that_does_not_say_which_setting_is_asked_with_none(endpoint):
+    run, requests = endpoint(400, 400, GOOD)
+    assert run.ok and settings_in(requests)[1:] == ["max_tokens temperature", ""]
+
+
+def test_a_busy_server_is_asked_again_when_it_says(endpoint, monkeypatch):
+    waits = []
+    monkeypatch.setattr(chat, "time", SimpleNamespace(time=lambda: 1e9, sleep=waits.append))
+    at_a_date = 503, {"Retry-After": formatdate(1e9 + 7, usegmt=True)}, {}
+    assert endpoint((429, {"Retry-After": "3"}, {}), at_a_date, 429, GOOD)[0].ok
+    assert waits == [3, 7, 4]
+
+
+def test_a_reply_that_our_limit_cut_off_is_asked_for_without_it(endpoint):
+    run, requests = endpoint(choice(None, "length"), GOOD)
+    assert run.ok and ["max_tokens" in body for *_, body in requests] == [True, False]
+
+
+def test_content_may_be_a_list_of_parts(endpoint):
+    thought = {"type": "thinking", "text": GOOD.replace("0.9", "0.3")}
+    halves = [{"type": "text", "text": half} for half in (GOOD[:20], GOOD[20:])]
+    assert endpoint(choice([thought, *halves]))[0].ok.out == "a cat=0.1,0.2,0.5,0.9\n"
+
+
+def test_a_key_that_the_server_repeats_is_not_shown_even_in_part(endpoint, monkeypatch):
+    monkeypatch.setenv("GENKIT_PLANNER_KEY", "sk-" + "secret" * 20)
+    run, _ = endpoint((401, {}, "x" * 280 + "sk-" + "secret" * 20))
+    assert "401" in run.err and "secret" not in run.err
+
+
 @pytest.mark.parametrize(
     ("replies", "word"),
     [
         (["no"] * 3, "3 tries"),
         ([401], "GENKIT_PLANNER_KEY"),
         ([302], "302"),
+        ([400] * 3, "400"),
+        ([(429, {"Retry-After": "0"}, {})] * 4, "Try again later"),
+        ([(429, {"Retry-After": "3600"}, {})], "3600 seconds"),
+        ([choice(None)], "empty reply"),
+        ([choice(None, refusal="I cannot")], "refused: I cannot"),
+        ([choice("", "content_filter")], "content filter"),
+        ([choice(GOOD[:20], "length")] * 2, "cut off"),
+        ([(200, {}, {"error": "no credit"})], "no credit"),
+        ([(200, {}, [])], "did not send a chat completion"),
         ([None], "--planner-timeout"),
     ],
 )
