@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from genkit.batch.calls import Call
-from genkit.batch.jobs import read_lines, split_words
+from genkit.batch.jobs import SPACES, read_lines, split_words
 from genkit.batch.ordering import Rounds
 from genkit.batch.record import Record
 from genkit.batch.template import read_rows
+from genkit.cli import layout
 from genkit.diffusion.model import Model
+from genkit.runtime import progress
 from genkit.runtime.recipe import describe_picture
 from tests.conftest import genkit, in_two_processes
 from tests.random_models import pixels
@@ -53,7 +55,75 @@ def test_comments_continuations_and_line_endings():
     ]
 
 
-@given(texts.filter(str.strip), st.sampled_from(",;\t"))
+@given(st.lists(st.text("ab '\"#\n\u00a0", min_size=1), min_size=1))
+def test_quoted_text_may_span_lines(words):
+    jobs = read_lines(f"scan {shlex.join(words)}\nscan next")
+    assert [job.words for job in jobs] == [("scan", *words), ("scan", "next")]
+    assert jobs[1].number == 2 + "".join(words).count("\n")
+
+
+def test_a_contact_card_is_one_job():
+    (job,) = read_lines("qrart --url=\"BEGIN:VCARD\r\n\r\n# O'Hara\r\nEND:VCARD\" # it's hers")
+    assert job.words == ("qrart", "--url=BEGIN:VCARD\n\n# O'Hara\nEND:VCARD")
+
+
+@pytest.mark.parametrize("bad", ["scan it's", 'scan "a cat -o a.png', "scan 'a cat"])
+def test_stray_quotes_do_not_join_jobs(bad):
+    jobs = read_lines(f"{bad}\nscan ok # \\\n{bad}\nscan 'a b' \"c d\"")
+    assert [job.words for job in jobs] == [(), ("scan", "ok"), (), ("scan", "a b", "c d")]
+    assert ("apostrophe" in jobs[0].fault) == ("'" in bad)
+
+
+@pytest.mark.parametrize("space", "\u00a0\u202f\u3000\u200b\ufeff")
+def test_an_unseen_space_separates_words_unless_it_is_quoted(space):
+    (job,) = read_lines(f"qrart --url https://a.example{space} --prompt{space}'a{space}b'{space}")
+    assert job.words == ("qrart", "--url", "https://a.example", "--prompt", f"a{space}b")
+
+
+def rows(text, *options):
+    return read_rows(text, Call(("qrart",), options))
+
+
+@pytest.mark.parametrize("row", ["a,", "a", "a,\u00a0", "a,\u200b", "a,#N/A", "a,#REF!"])
+def test_a_row_without_a_cell_that_the_template_needs_is_refused(row):
+    bad, good = rows(f"name,id\n{row}\nb,7", ("--url", "https://a.example/t/{id}"))
+    assert "'id' cell" in bad.fault and good.words[1] == "--url=https://a.example/t/7"
+
+
+def test_an_optional_cell_may_be_empty_and_then_so_may_its_option():
+    options = ("--url", "x{tail?}"), ("--seed", "{seed?}"), ("--prompt", "{Why?}")
+    sheet = "tail,seed,why?\n,,a\n/1,2,b\n/1,2,"
+    empty, full, bad = rows(sheet, *options)
+    assert empty.words == ("qrart", "--url=x", "--prompt=a", "--")
+    assert full.words == ("qrart", "--url=x/1", "--seed=2", "--prompt=b", "--")
+    assert "'why?' cell is empty" in bad.fault
+
+
+@pytest.mark.parametrize("output", ["{b?}/a.png", "out/{b?}.png", ".{b?}./a.png", "out/{b?}"])
+def test_an_optional_cell_cannot_move_the_output(output):
+    assert "without a name" in rows("a,b\n1,", ("--output", output))[0].fault
+
+
+@pytest.mark.parametrize("title", ["Links", "Links;;", "Link;;", "Spring, 2027\n\nBy: me;v2;x;y"])
+def test_a_title_above_the_columns_names_is_passed_over(title):
+    (job,) = rows(f"{title}\nname;link;note\nmenu;a,b;link", ("--url", "{link}"))
+    assert (job.words[1], job.number) == ("--url=a,b", 3 + title.count("\n"))
+
+
+def test_every_jobs_notice_is_shown_once(monkeypatch):
+    real = layout.to_json
+
+    def noticing(boxes):
+        progress.notice("Mind this.")
+        progress.notice("Mind this.")
+        return real(boxes)
+
+    monkeypatch.setattr(layout, "to_json", noticing)
+    told = batch("layout 'a cat'", "layout 'a dog'").ok.err.splitlines()[:-1]
+    assert told == ["Note: Line 1: Mind this.", "Note: Line 2: Mind this."]
+
+
+@given(texts.filter(lambda text: text.strip(SPACES)), st.sampled_from(",;\t"))
 def test_a_cell_is_one_value_and_stays_in_the_output_folder(cell, delimiter):
     sheet = io.StringIO()
     csv.writer(sheet, delimiter=delimiter).writerows([["Other", "Text"], ["x", cell]])
@@ -64,9 +134,9 @@ def test_a_cell_is_one_value_and_stays_in_the_output_folder(cell, delimiter):
     command, negative, output, end, prompt = job.words
     assert (command, negative, end, prompt) == (
         "generate",
-        f"--negative={cell.strip()}",
+        f"--negative={cell.strip(SPACES)}",
         "--",
-        cell.strip(),
+        cell.strip(SPACES),
     )
     assert Path(output.removeprefix("--output=")).resolve().parent == Path("out").resolve()
 
@@ -170,10 +240,10 @@ def test_mending_a_line_leaves_the_others_done():
 def test_a_stop_between_writing_and_noting_loses_and_doubles_nothing(monkeypatch):
     real, line = Record.done, f"dualopt 'a cat' {QUICK} -s 1-3 --explain"
 
-    def stop(self, key, seed, outputs):
+    def stop(self, key, seed, *made):
         if seed == 2:
             raise KeyboardInterrupt
-        real(self, key, seed, outputs)
+        real(self, key, seed, *made)
 
     with monkeypatch.context() as patch:
         patch.setattr(Record, "done", stop)
@@ -197,11 +267,11 @@ def test_after_a_kill_the_same_command_does_the_rest():
 def test_jobs_leave_nothing_in_memory(monkeypatch):
     counts, real = [], Record.done
 
-    def counting(self, key, seed, outputs):
+    def counting(self, key, seed, *made):
         if seed is None and key.endswith(("-3", "-9")):
             gc.collect()
             counts.append(len(gc.get_objects()))
-        real(self, key, seed, outputs)
+        real(self, key, seed, *made)
 
     monkeypatch.setattr(Record, "done", counting)
     assert batch(*[f"dualopt 'a cat' {QUICK}"] * 9).ok

@@ -131,6 +131,29 @@ def test_a_disk_that_fills_while_writing_loses_nothing(overwriting):
     assert done.returncode == 1 and "Make room" in done.stderr and not list(Path().glob(".*"))
 
 
+@pytest.mark.parametrize(
+    ("redirection", "code", "said"),
+    [(">&-", 1, "stdout is closed"), (">/dev/full", 1, "a.png was saved"), ("2>/dev/full", 0, "")],
+)
+def test_a_stream_that_cannot_be_written_is_named(redirection, code, said):
+    if "full" in redirection and not Path("/dev/full").exists():
+        pytest.skip("no /dev/full")
+    Path("jobs.txt").write_text("layout 'a cat' -o a.png")
+    shell = ["sh", "-c", f'"$0" -m genkit batch jobs.txt {redirection}', sys.executable]
+    done = subprocess.run(shell, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (code, code) and said in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="file names are always Unicode elsewhere")
+def test_a_name_that_the_locale_cannot_spell_is_blamed_on_the_locale():
+    qrcode.make("hello").save("é.png")
+    Path("jobs.txt").write_text("scan é.png\nlayout cat -o ü.png\nlayout 'a café' -o out/")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    batch = genkit_process("batch", "jobs.txt", **ascii_only)
+    assert batch.code == 1 and batch.err.count("LC_ALL=C.UTF-8") == 3
+    genkit_process("layout", "a café", **ascii_only).refused("LC_ALL=C.UTF-8")
+
+
 def test_the_manuals_commands_and_options_exist():
     known = {
         path: {n for p in one.params for n in p.opts + p.secondary_opts} for path, one in commands()

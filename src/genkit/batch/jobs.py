@@ -11,6 +11,20 @@ MOST_JOBS = 100_000
 MOST_MEGABYTES = 50
 _LONGEST_LINE = 100_000
 _SHELL_ONLY = re.compile(r"\d?>|<|\||&|;")
+# With those that come unseen from a web page or a chat: no-break, zero-width and direction marks.
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + (
+    "\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
+)
+# Quotes span lines only around a whole value, so two stray apostrophes cannot join two jobs.
+_COMMAND = re.compile(
+    rf"""(?:
+        (?<![^{SPACES}]) \# [^\n]*
+      | [^\n'"\\\#]+ | \# | \\.
+      | ' (?: \\\n | [^'\n] )*+ ' | " (?: \\. | [^"\\\n] )*+ "
+      | (?<![^{SPACES}='"]) (?: ' [^']*+ ' | " (?: \\. | [^"\\] )*+ " ) (?=[{SPACES}'"\\])
+    )*+ [^\n]* \n?""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,7 @@ def split_words(line: str) -> tuple[str, ...]:
     stream, words = io.StringIO(line), list[str]()
     lexer = shlex.shlex(stream, posix=True)
     # Its own comments would cut a URL at the #.
-    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = SPACES, True, ""
     while (rest := line[stream.tell() :].lstrip(lexer.whitespace)) and rest[0] != "#":
         if operator := _SHELL_ONLY.match(rest):
             raise InputError(
@@ -42,20 +56,17 @@ def split_words(line: str) -> tuple[str, ...]:
         try:
             words.append(lexer.get_token() or "")
         except ValueError as error:
-            raise InputError(
-                f"{error}. Put text that has an apostrophe in double quotes."
-            ) from None
+            is_apostrophe = lexer.state == "'"  # type: ignore[attr-defined]
+            hint = " Put text that has an apostrophe in double quotes." * is_apostrophe
+            raise InputError(f"{error}.{hint}") from None
     return tuple(words[1:] if words[1:] and words[0] == "genkit" else words)
 
 
 def read_lines(text: str) -> list[Job]:
-    jobs, carried, first = [], "", 0
-    for number, line in enumerate([*re.split(r"\r\n|\r|\n", text), ""], 1):
-        first, line = (first if carried else number), carried + line
-        goes_on = (len(line) - len(line.rstrip("\\"))) % 2 and not line.lstrip().startswith("#")
-        carried = line[:-1] if goes_on and len(line) <= _LONGEST_LINE else ""
-        if carried:
-            continue
+    jobs, following = [], 1
+    for command in _COMMAND.findall(re.sub(r"\r\n?", "\n", text) + "\n"):
+        first, following = following, following + command.count("\n")
+        line = re.sub(r"(\\\\)|\\\n", r"\1", command)  # a \ at the end joins two lines
         try:
             if words := split_words(line):
                 jobs.append(Job(f"Line {first}", words))

@@ -41,6 +41,10 @@ class Rounds(Generic[Item]):
         """Whether an earlier job writes one of these."""
         return self._written.last(_absolute(reads)) >= 0
 
+    def reads(self, path: Path) -> bool:
+        """Whether a job reads this."""
+        return self._read.last(_absolute([path])) >= 0
+
     def add(
         self,
         item: Item,

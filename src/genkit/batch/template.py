@@ -2,11 +2,12 @@
 
 import csv
 import io
+import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from genkit.batch.calls import Call
-from genkit.batch.jobs import Job, require_few_enough, split_words
+from genkit.batch.jobs import SPACES, Job, require_few_enough, split_words
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
@@ -14,6 +15,9 @@ ROW = "row"
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _DELIMITERS = ",;\t"  # Excel writes ; wherever the decimal mark is a comma
 _NOT_IN_A_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^[.~]+')
+_FORMULA_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!|NAME\?)")
+_NO_NAME = re.compile(r"(^|/)\.*\0+(\.|/|$)")  # with a NUL for each empty cell
+_MOST_TITLE_ROWS = 50
 
 
 def template_words(template: str) -> tuple[str, ...]:
@@ -37,25 +41,26 @@ def read_rows(text: str, template: Call) -> list[Job]:
         raise InputError("--template names no column. Write one in braces, such as --url {link}.")
     stated = re.match(r"sep=(.)\r?\n", text)
     body = text[stated.end() :] if stated else text
-    delimiter = stated[1] if stated else max(_DELIMITERS, key=lambda d: _fit(body, d, wanted))
+    delimiter = stated[1] if stated else max(_DELIMITERS, key=lambda d: _header(body, d, wanted)[0])
+    _, header_row, names = _header(body, delimiter, wanted)
+    header = _checked_header(names, wanted) if names else []
     jobs: list[Job] = []
-    header: list[str] = []
     number = 0
     try:
         for number, row in enumerate(_reader(body, delimiter, strict=True), 1):
-            cells = [cell.strip() for cell in row]
-            if any(cells) and header:
+            cells = [cell.strip(SPACES) for cell in row]
+            if any(cells) and number < header_row:
+                progress.notice(f"Row {number} is above the columns' names, and is no job.")
+            elif any(cells) and number > header_row:
                 jobs.append(_job(number, header, cells, template))
                 require_few_enough(jobs)
-            elif any(cells):
-                header = _checked_header(cells, wanted)
     except csv.Error as error:
         raise InputError(f"Row {number + 1} is not CSV ({error}). Check its quotes.") from None
     return jobs
 
 
 def _key(column: str) -> str:
-    return " ".join(column.split()).casefold()
+    return " ".join(column.strip(SPACES).split()).casefold()
 
 
 def _reader(text: str, delimiter: str, strict: bool = False) -> Iterator[list[str]]:
@@ -63,17 +68,32 @@ def _reader(text: str, delimiter: str, strict: bool = False) -> Iterator[list[st
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _fit(text: str, delimiter: str, wanted: set[str]) -> tuple[int, int]:
-    header = next((row for row in _reader(text[:100_000], delimiter) if "".join(row).strip()), [])
-    return len(wanted & set(map(_key, header))), len(header)
+def _column(field: str, header: Collection[str]) -> str:
+    """A `?` marks an optional cell, unless it is part of the column's name."""
+    return field if field in header else _key(field.removesuffix("?"))
 
 
-def _checked_header(cells: list[str], wanted: set[str]) -> list[str]:
+def _header(text: str, delimiter: str, wanted: set[str]) -> tuple[tuple[int, ...], int, list[str]]:
+    """The first row that names most columns, below any title: its fit, number and cells."""
+    rows = enumerate(_reader(text[:100_000], delimiter), 1)
+    filled = ((number, row) for number, row in rows if "".join(row).strip(SPACES))
+    best: tuple[tuple[int, ...], int, list[str]] = (), 0, []
+    for number, row in itertools.islice(filled, _MOST_TITLE_ROWS):
+        names = [name for name in map(_key, row) if name]
+        found = sum(_column(field, names) in names for field in wanted - {ROW})
+        fit = found, found > 0 and len(names) > 1  # a title may be a column's name
+        if fit > best[0][:2]:
+            best = (*fit, len(row)), number, row
+    return best
+
+
+def _checked_header(cells: list[str], fields: set[str]) -> list[str]:
     header = list(map(_key, cells))
+    wanted = {_column(field, header) for field in fields}
     if missing := sorted(wanted - {*header, ROW}):
         raise InputError(
-            f"--template names {{{missing[0]}}}, and the first row has {progress.some(cells, 8)}. "
-            "That row must name the columns; write {{ and }} for plain braces."
+            f"--template names {{{missing[0]}}}, and the columns are {progress.some(cells, 8)}. "
+            "A row at the top must name them; write {{ and }} for plain braces."
         )
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise InputError(f"Two columns are called '{twice[0]}'. Rename one.")
@@ -90,25 +110,39 @@ def _job(number: int, header: list[str], cells: list[str], template: Call) -> Jo
     row = {ROW: str(number), **dict.fromkeys(header, ""), **dict(zip(header, cells, strict=False))}
     try:
         options = [
-            (name, value and _filled(value, row, in_output=name == "--output"))
+            (name, filled)
             for name, value in template.options
+            if (filled := value and _filled(value, row, in_output=name == "--output")) or not value
         ]
         into_folder = template.command == ("benchmark",)  # its argument is its output
-        arguments = [_filled(argument, row, into_folder) for argument in template.arguments]
+        arguments = [
+            filled
+            for argument in template.arguments
+            if (filled := _filled(argument, row, into_folder)) or not argument
+        ]
     except InputError as error:
         return Job(label, fault=str(error))
     return Job(label, Call(template.command, tuple(options), tuple(arguments)).words)
 
 
 def _filled(text: str, row: Mapping[str, str], in_output: bool) -> str:
+    """Empty if it is only optional cells that are; its option is then left out."""
+
     def cell(field: re.Match[str]) -> str:
         if field[1] is None:
             return field[0][0]
-        value = row[_key(field[1])]
-        if "\0" in value:
-            raise InputError(f"Its '{_key(field[1])}' cell holds a NUL.")
-        if in_output and not value:
-            raise InputError(f"Its '{_key(field[1])}' cell is empty, and -o needs it.")
-        return _NOT_IN_A_NAME.sub("_", value) if in_output else value
+        column = _column(_key(field[1]), row)
+        value = row[column]
+        if "\0" in value or _FORMULA_ERROR.fullmatch(value):
+            what = "a NUL" if "\0" in value else f"the error {value}"
+            raise InputError(f"Its '{column}' cell holds {what}.")
+        if not value and column == _key(field[1]):
+            raise InputError(
+                f"Its '{column}' cell is empty. Fill it, or write {{{field[1]}?}} if it may be."
+            )
+        return (_NOT_IN_A_NAME.sub("_", value) if in_output else value) or "\0"
 
-    return _FIELD.sub(cell, text)
+    filled = _FIELD.sub(cell, text)
+    if in_output and filled.strip("\0") and _NO_NAME.search(filled):
+        raise InputError("An empty cell leaves a part of -o without a name.")
+    return filled.replace("\0", "")

@@ -1,4 +1,5 @@
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 from genkit.batch import jobs as job_files
 from genkit.batch import record as records
 from genkit.batch import template as templates
+from genkit.batch.history import Finished, History
 from genkit.batch.record import Record
 from genkit.cli import console, options
 from genkit.cli.invoking import Commands
@@ -51,19 +53,31 @@ def batch(
         identity = (
             text if jobs == "-" else str(Path(jobs).resolve()) if Path(jobs).is_file() else text
         )
-        with Record.opened(record or records.usual_folder(name, identity), team.rank) as noted:
-            recovered = noted.recover()
-            done = set().union(*team.gathered(set() if force else recovered))
-            runner = Runner(commands, noted, done, report, force)
-            rounds = team.gathered([] if team.rank else runner.check(every))[0]
-            if not dry_run:
-                runner.run(rounds, team)
+        folder = record or records.usual_folder(name, identity)
+        with nullcontext() if dry_run else Record.opened(folder, team.rank) as noted:
+            entries = records.read(folder)
+            history = History([] if force else entries)
+            runner = Runner(commands, every, history, _finished(history, team), report, force)
+            runner.adopt(noted)
+            rounds = team.gathered([] if team.rank else runner.check())[0]
+            if noted:
+                runner.run(rounds, team, noted)
+            sound = sum(team.gathered(runner.due if dry_run else runner.done))
             # torchrun stops every process when one fails, so none may leave before all are done.
             failed = sorted(number for some in team.gathered(runner.failed) for number in some)
     if not team.rank:
-        _sum_up(len(every), sum(map(len, rounds)), runner.skipped, failed, dry_run)
+        _sum_up(len(every), sound, failed, dry_run)
         if failed:
             raise typer.Exit(1)
+
+
+def _finished(history: History, team: processes.Team) -> dict[str, Finished]:
+    """Each machine may have a disk of its own."""
+    finished: dict[str, Finished] = {}
+    for some in team.gathered(history.finished()):
+        for key, seeds in some.items():
+            finished[key] = finished.get(key, {}) | seeds
+    return finished
 
 
 def _text(jobs: str) -> str:
@@ -76,10 +90,11 @@ def _text(jobs: str) -> str:
     return text_files.read_stream(sys.stdin.buffer, "stdin", job_files.MOST_MEGABYTES)
 
 
-def _sum_up(count: int, planned: int, skipped: int, failed: list[int], dry_run: bool) -> None:
+def _sum_up(count: int, sound: int, failed: list[int], dry_run: bool) -> None:
+    skipped = count - sound - len(failed)
     earlier = f", {skipped:,} done before (--force does them again)" if skipped else ""
-    sound = f"{planned:,} to do" if dry_run else f"{count - skipped - len(failed):,} done"
-    summary = f"Of {count:,} job{'s' * (count > 1)}: {sound}{earlier}"
+    summary = f"Of {count:,} job{'s' * (count > 1)}: {sound:,} {'to do' if dry_run else 'done'}"
+    summary += earlier
     if failed:
         console.error(
             f"{summary}, {len(failed):,} failed ({progress.some([*map(str, failed)], 10)})."

@@ -3,8 +3,6 @@
 import errno
 import functools
 import inspect
-import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -12,9 +10,9 @@ from typing import Any, get_args
 import typer
 
 from genkit.cli import console
-from genkit.cli.console import Report
+from genkit.cli.console import Report, StdoutError
 from genkit.runtime.device import is_out_of_memory
-from genkit.runtime.errors import GenkitError
+from genkit.runtime.errors import GenkitError, misencoded
 from genkit.runtime.keeping import loaded_once
 from genkit.runtime.output import Target
 
@@ -98,8 +96,9 @@ def command(function: Callable[..., Work | None]) -> Callable[..., Invocation | 
         except KeyboardInterrupt:
             console.error("Interrupted. Nothing was left half-written.")
             raise typer.Exit(INTERRUPTED) from None
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except StdoutError as failure:
+            if not isinstance(failure.__cause__, BrokenPipeError):  # as `| head` leaves it
+                console.error(str(failure))
             raise typer.Exit(1) from None
         except Exception as failure:
             if debug or isinstance(failure, typer.Exit):
@@ -117,6 +116,9 @@ def command(function: Callable[..., Work | None]) -> Callable[..., Invocation | 
 def explain(failure: Exception) -> str:
     if isinstance(failure, GenkitError):
         return str(failure)
+    if isinstance(failure, UnicodeEncodeError):
+        before, rest = failure.object[: failure.start], failure.object[failure.start :]
+        return misencoded(before.rpartition(" ")[2] + rest.partition(" ")[0].rstrip(","))
     if is_out_of_memory(failure):
         return (
             "Out of memory. Try --low-memory or a smaller --size; in training, a smaller --batch."

@@ -8,7 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,18 +26,26 @@ _added: ContextVar[dict[str, Any] | None] = ContextVar("added", default=None)
 _job: ContextVar[tuple[str, int] | None] = ContextVar("job", default=None)
 
 
+class StdoutError(Exception):
+    """Results cannot be printed, so there is no use in going on to other seeds or jobs."""
+
+
 def printable(text: str) -> str:
     """On one line, and with nothing that a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], text)
 
 
 def tell(label: str, style: str, message: str) -> None:
-    _stderr.print(Text.assemble((f"{label}: ", style), printable(message)))
+    with suppress(OSError):  # a log on a full disk is no reason to lose the work
+        _stderr.print(Text.assemble((f"{label}: ", style), printable(message)))
 
 
 def error(message: str) -> None:
-    job = _job.get()
-    tell("Error", "bold red", f"{job[0]}: {message}" if job else message)
+    tell("Error", "bold red", _with_job(message))
+
+
+def _with_job(message: str) -> str:
+    return f"{job[0]}: {message}" if (job := _job.get()) else message
 
 
 @contextmanager
@@ -61,16 +69,16 @@ def adding(fields: dict[str, Any]) -> Iterator[None]:
 
 
 class _Notices(logging.Handler):
-    """Each notice once, however many pictures it is true of."""
+    """Each notice once a job, however many pictures it is true of."""
 
     def __init__(self, quiet: bool) -> None:
         super().__init__(logging.ERROR if quiet else logging.WARNING)
         self._told: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._told:
+        if (message := _with_job(record.getMessage())) not in self._told:
             self._told.add(message)
-            tell("Note", "yellow", f"{job[0]}: {message}" if (job := _job.get()) else message)
+            tell("Note", "yellow", message)
 
 
 @dataclass(frozen=True)
@@ -83,14 +91,24 @@ class Report:
         record = record | {"line": job[1]} if (job := _job.get()) else record
         record = record | (_added.get() or {})
         text = json.dumps(record) if self.as_json else "\n".join(lines)
-        sys.stdout.write(text + "\n")
-        sys.stdout.flush()
+        try:
+            sys.stdout.write(text + "\n")
+            sys.stdout.flush()
+        except OSError as failure:
+            # Python would try what is left in the buffer again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            saved = f" {record['output']} was saved." if "output" in record else ""
+            raise StdoutError(
+                f"Cannot write to stdout: {failure.strerror}. Redirect it elsewhere.{saved}"
+            ) from failure
 
     def saved(self, path: Path, **details: Any) -> None:
         self.result([str(path)], {"output": str(path), **details})
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        if sys.stdout is None:
+            raise StdoutError("stdout is closed. To discard the results, use > /dev/null.")
         animated = _stderr.is_terminal and not self.quiet
         if not self.debug:
             for library in ("TRANSFORMERS", "DIFFUSERS", "HF_HUB"):

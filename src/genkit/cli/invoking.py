@@ -8,7 +8,7 @@ import typer
 
 from genkit.batch.calls import Call, Option
 from genkit.cli.command import PARSE_ONLY, Invocation
-from genkit.runtime.errors import InputError
+from genkit.runtime.errors import InputError, misencoded
 
 
 class Commands:
@@ -25,6 +25,8 @@ class Commands:
             ) as context:
                 invocation: Invocation = command.invoke(context)
         except typer.TyperException as error:
+            if "codec can't encode" in error.format_message():  # from its check of a path
+                raise InputError(misencoded("A file's name")) from None
             raise InputError(error.format_message()) from None
         return invocation.named(" ".join(path))
 

@@ -1,8 +1,9 @@
 """One picture a seed: their names are checked first, and one bad seed does not lose the rest."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
 import typer
@@ -13,17 +14,23 @@ from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target, slug
 from genkit.runtime.recipe import Picture
 
-_resumed: ContextVar[tuple[Collection[int], Callable[[int], None]]] = ContextVar(
-    "resumed", default=((), lambda seed: None)
-)
+
+@dataclass(frozen=True)
+class Resumption:
+    """What a batch tells a job of its seeds."""
+
+    finished: Collection[int] = ()
+    instead_of_random: int | None = None
+    drawing: Callable[[int], AbstractContextManager[object]] = nullcontext  # around each seed
+
+
+_AFRESH = Resumption()
+_resumed: ContextVar[Resumption] = ContextVar("resumed", default=_AFRESH)
 
 
 @contextmanager
-def resuming(
-    finished: Collection[int], mark: Callable[[int], None] = lambda seed: None
-) -> Iterator[None]:
-    """In a batch: skip the `finished` seeds, and `mark` each other one once it is saved."""
-    token = _resumed.set((finished, mark))
+def resuming(resumption: Resumption) -> Iterator[None]:
+    token = _resumed.set(resumption)
     try:
         yield
     finally:
@@ -33,10 +40,12 @@ def resuming(
 def claim(
     destination: Destination, name: str, seeds: list[int], inputs: Iterable[Path] = ()
 ) -> dict[int, Target]:
+    resumed = _resumed.get()
+    seeds = seeds if resumed.instead_of_random is None else [resumed.instead_of_random]
     return {
         seed: destination.file(f"{slug(name)}-{seed}.png", inputs, str(seed) if seeds[1:] else None)
         for seed in seeds
-        if seed not in _resumed.get()[0]
+        if seed not in resumed.finished
     }
 
 
@@ -50,8 +59,8 @@ def for_each_seed(targets: dict[int, Target], make: Callable[[int, Target], obje
     failed = False
     for seed, target in targets.items():
         try:
-            make(seed, target)
-            _resumed.get()[1](seed)
+            with _resumed.get().drawing(seed):
+                make(seed, target)
         except GenkitError as failure:
             if isinstance(failure, InputError) or len(targets) == 1:
                 raise

@@ -3,20 +3,24 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import typer
 
 from genkit.batch import record as records
+from genkit.batch.attempt import Attempt
+from genkit.batch.history import Finished, History
+from genkit.batch.inputs import Inputs
 from genkit.batch.jobs import Job
 from genkit.batch.ordering import Rounds
-from genkit.batch.record import Done, Record
+from genkit.batch.record import Record
 from genkit.checkpoint.reading import HEADERS
 from genkit.cli import console, pictures
 from genkit.cli.command import Invocation, explain
-from genkit.cli.console import Report
+from genkit.cli.console import Report, StdoutError
 from genkit.cli.invoking import Commands
 from genkit.runtime import device, keeping, output, processes, progress
 from genkit.runtime.errors import GenkitError, InputError
@@ -32,81 +36,158 @@ _MODEL_OPTIONS = (
     "low_memory",
     "compiled",
 )
-_NOT_PATHS = ("output", "prompt", "negative", "url", "expect", "box")
 _RESUME_THEMSELVES = ("annotate", "benchmark", "pose train", "tryon train")
 
 
 @dataclass
 class Runner:
     commands: Commands
-    record: Record
-    done: Done
+    jobs: list[Job]
+    history: History  # of this machine
+    finished: dict[str, Finished]  # on any
     report: Report
     force: bool
+    due: int = 0  # as far as can be told before any job runs
+    done: int = 0
     failed: list[int] = field(default_factory=list)
-    skipped: int = 0
     unmade: dict[Path, str] = field(default_factory=dict)  # the outputs of failed jobs
 
     def __post_init__(self) -> None:
-        self._seeds = records.seeds_by_job(self.done)
+        self._keyed = dict(zip(records.keys_of(self.jobs), self.jobs, strict=True))
         self._promised: set[Path] = set()  # by sound jobs, while the others are checked
 
-    def check(self, jobs: list[Job]) -> list[list[tuple[str, Job]]]:
-        rounds, claimed = Rounds[tuple[str, Job]](), dict[Path, str]()
-        with progress.task("Checking", len(jobs)) as advance:
-            for key, job in zip(records.keys_of(jobs), jobs, strict=True):
+    def adopt(self, record: Record | None) -> None:
+        """Take the inputs of jobs from a record without hashes to be as they are now."""
+        for key, job in self._keyed.items():
+            if all(entry.inputs is not None for entry in self.finished.get(key, {}).values()):
+                continue
+            with suppress(InputError):  # `check` reports it
+                inputs, own = _inputs(self._parsed(job)), self.history.outputs(key)
+                is_stale = self.history.changed_since(key, inputs.files(own))
+                hashed = "" if is_stale else inputs.hash(own)
+                self.finished[key] = {
+                    seed: replace(entry, inputs=hashed) if entry.inputs is None else entry
+                    for seed, entry in self.finished[key].items()
+                }
+                if record:
+                    record.adopted(key, hashed)
+
+    def check(self) -> list[list[str]]:
+        """The keys of the jobs to run, and of finished ones whose inputs those may change."""
+        rounds, remade, claimed = Rounds[str](), Rounds[str](), dict[Path, str]()
+        unforeseen = False  # a job that resumes itself does not say what it will change
+        with progress.task("Checking", len(self.jobs)) as advance:
+            for key, job in self._keyed.items():
                 advance(1)
-                if not job.fault and (key, None) in self.done:
-                    self.skipped += 1
-                    continue
-                with self._attempt(job), pictures.resuming(self._seeds.get(key, ())):
+                with self._reporting(job):
                     invocation = self._parsed(job)
-                    values, reads = invocation.values, list(_paths(invocation.values))
-                    if values.get("device"):
-                        device.choose(values["device"])
-                    # Inputs that an earlier job makes are not there to be checked yet.
-                    targets = _named(values) if rounds.awaits(reads) else invocation.check()
-                    writes = _claim(targets, claimed, job)
+                    attempt, reads = self._attempt(key, invocation), _inputs(invocation).paths
+                    if whole := attempt.finished.get(None):
+                        writes = list(whole.outputs)
+                        claimed |= {path.resolve(): f"{job.label} writes" for path in writes}
+                    else:
+                        # Inputs that an earlier job makes are not there to be checked yet.
+                        targets = self._targets(invocation, attempt, rounds.awaits(reads))
+                        writes = [*_claim(targets, claimed, job), *self.history.outputs(key)]
                     files = filter(os.path.isfile, reads)
-                    claimed |= {Path(file).resolve(): f"{job.label} reads" for file in files}
-                    model = repr([values.get(name) for name in _MODEL_OPTIONS])
-                    alone = invocation.name in ("annotate", "benchmark")
-                    self._promised |= {Path(path).resolve() for path in writes}
-                    rounds.add((key, job), model, reads, writes, alone)
+                    claimed |= {file.resolve(): f"{job.label} reads" for file in files}
+                    is_due = not whole or remade.awaits(reads)
+                    if is_due or unforeseen:
+                        model = repr([invocation.values.get(name) for name in _MODEL_OPTIONS])
+                        alone = invocation.name in ("annotate", "benchmark")
+                        self._promised |= {path.resolve() for path in writes}
+                        rounds.add(key, model, reads, writes, alone)
+                    self.due += is_due
+                    if is_due and _resumes_itself(invocation):
+                        unforeseen = True
+                    elif is_due:
+                        remade.add(key, None, (), writes)
         self._promised.clear()
         return rounds.in_order()
 
-    def run(self, rounds: list[list[tuple[str, Job]]], team: processes.Team) -> None:
-        own = [jobs[team.rank :: team.size] for jobs in rounds]
+    def run(self, rounds: list[list[str]], team: processes.Team, record: Record) -> None:
+        own = [keys[team.rank :: team.size] for keys in rounds]
         self.unmade = team.gathered(self.unmade)[0]
         with progress.task("Jobs", sum(map(len, own))) as advance:
-            for jobs in own:
-                for key, job in jobs:
-                    with self._attempt(job):
-                        self._run(key, job)
+            for keys in own:
+                for key in keys:
+                    with self._reporting(self._keyed[key]):
+                        self._run(key, record)
                     advance(1)
                 for unmade in team.gathered(self.unmade):
                     self.unmade = self.unmade | unmade
                 keeping.forget(HEADERS)  # the round may have replaced a model
-        self.record.ended()
+        record.ended()
 
-    def _run(self, key: str, job: Job) -> None:
-        invocation, outputs, marked = self._parsed(job), list[Path](), 0
+    def _targets(self, invocation: Invocation, attempt: Attempt, waits: bool) -> list[Target]:
+        if invocation.values.get("device"):
+            device.choose(invocation.values["device"])
+        if waits:
+            return _named(invocation.values)
+        resumption = self._resumption(invocation, attempt)
+        with output.superseding(attempt.superseded), pictures.resuming(resumption):
+            return invocation.check()
+
+    def _run(self, key: str, record: Record) -> None:
+        invocation, current = self._parsed(self._keyed[key]), None
+        attempt = self._attempt(key, invocation)
+        if None in attempt.finished:
+            return
 
         def writing(target: Target, made: Path, final: Path) -> None:
-            if invocation.name not in _RESUME_THEMSELVES:
-                outputs.append(final)
-                if not target.replace:
-                    self.record.writing(key, made, final)
+            if not _resumes_itself(invocation):
+                attempt.writing(record, current, made, final)
 
-        def seed_done(seed: int) -> None:
-            nonlocal marked
-            self.record.done(key, seed, outputs[marked:])
-            marked = len(outputs)
+        @contextmanager
+        def drawing(seed: int) -> Iterator[None]:
+            nonlocal current
+            current = seed
+            yield
+            attempt.done(record, seed)
 
-        with output.watched(writing), pictures.resuming(self._seeds.get(key, ()), seed_done):
-            invocation.run()
-        self.record.done(key, None, outputs)
+        with (
+            output.superseding(attempt.superseded),
+            output.watched(writing),
+            pictures.resuming(replace(self._resumption(invocation, attempt), drawing=drawing)),
+        ):
+            try:
+                invocation.run()
+            except typer.Exit as stop:
+                if stop.exit_code:
+                    raise
+        attempt.done(record)
+        self.done += 1
+
+    def _attempt(self, key: str, invocation: Invocation) -> Attempt:
+        inputs = _inputs(invocation)
+        # Such a job changes what it reads, and checks for itself whether others have.
+        hashed = "" if _resumes_itself(invocation) else inputs.hash(self.history.outputs(key))
+        finished = {s: e for s, e in self.finished.get(key, {}).items() if e.inputs == hashed}
+
+        def is_intermediate(path: Path) -> bool:
+            """Whether a line made it, before it was edited, for another that still reads it."""
+            writer = self.history.writer(path)
+            is_orphan = writer is not None and writer not in self._keyed
+            return is_orphan and path not in inputs.paths and self._known_jobs.reads(path)
+
+        return Attempt(key, hashed, finished, self.history, is_intermediate)
+
+    def _resumption(self, invocation: Invocation, attempt: Attempt) -> pictures.Resumption:
+        is_random = invocation.values.get("seed", "") is None
+        return pictures.Resumption(
+            {seed for seed in attempt.finished if seed is not None},
+            self.history.last_seed(attempt.key) if is_random else None,
+        )
+
+    @cached_property
+    def _known_jobs(self) -> Rounds[str]:
+        """Those that have written something before, and are still in the batch."""
+        known = Rounds[str]()
+        for key, job in self._keyed.items():
+            if self.history.outputs(key):
+                with suppress(InputError):  # `check` reports it
+                    known.add(key, None, _inputs(self.commands.parse(job.words)).paths, ())
+        return known
 
     def _parsed(self, job: Job) -> Invocation:
         if job.fault:
@@ -116,21 +197,21 @@ class Runner:
             invocation.name.endswith("train") and processes.how_many() > 1
         ):
             raise InputError(f"{invocation.name} cannot be a job of this batch. Run it by itself.")
-        for path in map(Path, _paths(invocation.values)):
+        for path in _inputs(invocation).paths:
+            os.fsencode(path)  # in a locale that cannot spell it, it would seem to be missing
             if maker := self.unmade.get(path.absolute()):
                 raise InputError(f"It needs {path}, and {maker.lower()} failed to make that.")
         return invocation.with_flags(as_json=self.report.as_json, force=self.force)
 
     @contextmanager
-    def _attempt(self, job: Job) -> Iterator[None]:
+    def _reporting(self, job: Job) -> Iterator[None]:
         with console.about_job(job.label, job.number):
             try:
                 yield
-            except typer.Exit as stop:
-                if stop.exit_code:
-                    self._fail(job)
+            except typer.Exit:
+                self._fail(job)
             except Exception as failure:
-                if isinstance(failure, BrokenPipeError) or (
+                if isinstance(failure, StdoutError) or (
                     self.report.debug and not isinstance(failure, GenkitError)
                 ):
                     raise
@@ -139,18 +220,18 @@ class Runner:
 
     def _fail(self, job: Job) -> None:
         self.failed.append(job.number)
-        with suppress(InputError):
+        with suppress(InputError, UnicodeError):
             place = dict(self.commands.call(job.words).options).get("--output")
             if place and not place.endswith("/") and Path(place).resolve() not in self._promised:
                 self.unmade[Path(place).absolute()] = job.label
 
 
-def _paths(values: dict[str, Any]) -> Iterator[str]:
-    """Every value that may name a file."""
-    for name, value in values.items():
-        for one in value if isinstance(value, list | tuple) else [value]:
-            if name not in _NOT_PATHS and isinstance(one, Path | str) and one:
-                yield (str(one).rpartition(":")[0] if name == "loras" else "") or str(one)
+def _inputs(invocation: Invocation) -> Inputs:
+    return Inputs.of(invocation.name, invocation.values)
+
+
+def _resumes_itself(invocation: Invocation) -> bool:
+    return invocation.name in _RESUME_THEMSELVES and not invocation.values.get("data_set")
 
 
 def _named(values: dict[str, Any]) -> list[Target]:

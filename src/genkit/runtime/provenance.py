@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _BLOCKS, _BLOCK = 2048, 2**14
+HASHED_WHOLE = _BLOCKS * _BLOCK  # bytes
 _PLACES_KEPT = 8
 
 
