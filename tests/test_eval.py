@@ -8,6 +8,8 @@ import transformers as tf
 from open_clip import OPENAI_IMAGENET_TEMPLATES
 from PIL import Image
 
+from genkit.diffusion.safety import FlaggedError
+from genkit.dualopt import generate
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.metrics import scoring
 from genkit.metrics.detection import Findings, check
@@ -155,3 +157,26 @@ def test_a_benchmark_resumes_and_keeps_to_its_settings(monkeypatch):
     genkit(*command, "-m", "other/mini").refused("differs in its weights")
     kept[0].write_bytes(kept[0].read_bytes()[:3000])
     assert f"Skipped: {kept[0]} is damaged" in genkit("eval", "run").ok.err
+
+
+def test_a_flagged_picture_is_counted_and_does_not_stop_a_benchmark(monkeypatch):
+    real, flags = generate.dualopt, []
+
+    def checked(model, prompt, boxes, seed, sampling, mixing, grounding):
+        if model.choice.safety_checker and (mixing.label == "text" or "cat" in prompt):
+            flags.append(prompt)
+            raise FlaggedError("flagged")
+        return real(model, prompt, boxes, seed, sampling, mixing, grounding)
+
+    def counts(*arguments):
+        rows = [row for row in records(genkit(*arguments, "--json")) if "folder" in row]
+        return {row["method"]: (row["pictures"], row["flagged"]) for row in rows}
+
+    monkeypatch.setattr(generate, "dualopt", checked)
+    monkeypatch.setattr(PromptSet, "prompts", lambda _: ["a cat and a dog", "a bird and a frog"])
+    command = "benchmark", "run", "-m", "mini", "--set", "animals", "--steps", 1
+    expected = {"mini text": (0, 2), "mini dualopt": (1, 1)}
+    assert counts(*command) == counts("eval", "run") == expected
+    assert "flagged=2" in genkit(*command).ok.out and len(flags) == 3
+    assert counts(*command, "--no-safety-checker") == dict.fromkeys(expected, (2, 0))
+    assert not list(Path("run").rglob("*.flagged"))

@@ -5,6 +5,7 @@ from genkit.cli import options
 from genkit.cli.dualopt import METHOD, Balance, Fast, Grounding
 from genkit.cli.evaluate import Measuring, recipe_of, score_all, scorer_for
 from genkit.cli.options import argument, option
+from genkit.dualopt import flagged
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.dualopt.settings import Mixing, Mode
 from genkit.dualopt.suite import Suite
@@ -35,5 +36,7 @@ def benchmark(
     mixings = [Mixing(mode, balance, fast) for mode in modes or (Mode.TEXT, Mode.DUALOPT)]
     scorer = scorer_for(networks, choice.device)
     suite = Suite(folder, choice, sampling, grounding)
-    pictures = suite.draw(sets or _PAPERS, mixings, parse_seeds(seed))
-    score_all({path: recipe_of(path) for path in pictures}, scorer, report)
+    paths = suite.draw(sets or _PAPERS, mixings, parse_seeds(seed))
+    notes = [path for path in paths if path.suffix == flagged.SUFFIX]
+    pictures = {path: recipe_of(path) for path in paths if path.suffix != flagged.SUFFIX}
+    score_all(pictures, notes, scorer, report)

@@ -1,6 +1,6 @@
 import json
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from genkit.cli.command import Group
 from genkit.cli.console import Report, printable
 from genkit.cli.options import argument, option
 from genkit.diffusion.prompt import parse_prompt
-from genkit.dualopt import layout
+from genkit.dualopt import flagged, layout
 from genkit.dualopt.planners import reading
 from genkit.dualopt.settings import Mixing
 from genkit.metrics import scoring
@@ -51,15 +51,17 @@ def evaluate(
 ) -> None:
     """Score pictures against what their recipes asked for, with 95% intervals."""
     pictures: dict[Path, Recipe] = {}
+    notes: set[Path] = set()
     for path in paths:
         if path.is_dir():
             found = {file: _recipe_if_any(file) for file in sorted(path.rglob("*.png"))}
             pictures |= {file: recipe for file, recipe in found.items() if recipe}
+            notes |= set(path.rglob(f"*{flagged.SUFFIX}"))
         else:
             pictures[path] = recipe_of(path)
-    if not pictures:
+    if not (pictures or notes):
         raise InputError("Found no picture made by generate or dualopt. Name one, or its folder.")
-    score_all(pictures, scorer_for(networks, device), report)
+    score_all(pictures, sorted(notes), scorer_for(networks, device), report)
 
 
 def recipe_of(path: Path, skip_sheets: bool = False) -> Recipe:
@@ -110,8 +112,11 @@ def _understand(recipe: Recipe, path: Path) -> tuple[Request, str]:
         raise InputError(f"The recipe in {path} is damaged ({error!r}).") from error
 
 
-def score_all(pictures: Mapping[Path, Recipe], scorer: Scorer, report: Report) -> None:
-    """One row for each folder and method."""
+def score_all(
+    pictures: Mapping[Path, Recipe], notes: Iterable[Path], scorer: Scorer, report: Report
+) -> None:
+    """One row for each folder and method. `notes` stand for pictures that were flagged."""
+    unscored = Counter((str(note.parent), flagged.method_of(note)) for note in notes)
     requests = {path: _understand(recipe, path) for path, recipe in pictures.items()}
     rows: dict[tuple[str, str], list[Scores]] = defaultdict(list)
     each = []
@@ -125,14 +130,17 @@ def score_all(pictures: Mapping[Path, Recipe], scorer: Scorer, report: Report) -
             advance(1)
     for record in each if report.as_json else ():
         report.result([], record)
-    for (folder, method), scored in rows.items():
-        known = {name: [s[name] for s in scored if s[name] is not None] for name in scored[0]}
+    for folder, method in dict.fromkeys([*rows, *unscored]):
+        scored, count = rows[folder, method], unscored[folder, method]
+        names = scored[0] if scored else {}
+        known = {name: [s[name] for s in scored if s[name] is not None] for name in names}
         measures = {name: estimate(values) for name, values in known.items() if values}  # type: ignore[arg-type]
         cells = [_cell(name, e, len(scored)) for name, e in measures.items()]
-        summary = {"folder": folder, "method": method, "pictures": len(scored)}
+        cells += [f"flagged={count}"] if count else []
+        summary = {"folder": folder, "method": method, "pictures": len(scored), "flagged": count}
         line = "\t".join([*map(printable, (folder, method, f"n={len(scored)}")), *cells])
         report.result([line], summary | {name: asdict(e) for name, e in measures.items()})
-        if not measures:
+        if scored and not measures:
             progress.notice(
                 f"Every picture in {folder} has a subject that the detector does not know."
             )

@@ -12,6 +12,7 @@ from typing import Any
 from genkit.checkpoint.model import Checkpoint
 from genkit.diffusion.opening import SAFETY_CHECKER
 from genkit.diffusion.settings import ModelChoice, Sampling
+from genkit.dualopt import flagged
 from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.planners import rules
 from genkit.dualopt.prompt_sets import PromptSet
@@ -40,6 +41,7 @@ class Suite:
     def draw(
         self, sets: Sequence[PromptSet], mixings: Sequence[Mixing], seeds: list[int]
     ) -> list[Path]:
+        """Each picture, or the note that it was flagged."""
         jobs = {
             self.folder / kind / slug(mixing.label) / f"{slug(prompt)}-{seed}.png": (
                 prompt,
@@ -54,11 +56,10 @@ class Suite:
         checkpoint = open_grounded(self.choice, self.grounding)
         settings = self._settings(checkpoint)
         resumes = self._resumes(settings)
-        left = {
-            path: job for path, job in jobs.items() if not (path.exists() and path.stat().st_size)
-        }
+        left = {path: job for path, job in jobs.items() if not self._is_done(path)}
         if left:
             from genkit.diffusion.model import Model
+            from genkit.diffusion.safety import FlaggedError
             from genkit.dualopt.generate import dualopt
 
             model = Model.load(self.choice, checkpoint)
@@ -69,12 +70,20 @@ class Suite:
             with progress.task("Drawing", len(left)) as advance:
                 for path, (prompt, mixing, seed) in left.items():
                     boxes, own_seed = rules.plan(prompt, width / height), seed_for(prompt, seed)
-                    made = dualopt(
-                        model, prompt, boxes, own_seed, self.sampling, mixing, self.grounding
-                    )
-                    Destination(str(path), force=True).file(path.name).write(made.save)
+                    try:
+                        made = dualopt(
+                            model, prompt, boxes, own_seed, self.sampling, mixing, self.grounding
+                        )
+                    except FlaggedError:
+                        flagged.mark(path, f"{model.name} {mixing.label}")
+                    else:
+                        Destination(str(path), force=True).file(path.name).write(made.save)
+                        flagged.note_for(path).unlink(missing_ok=True)
                     advance(1)
-        return list(jobs)
+        return [path if _is_drawn(path) else flagged.note_for(path) for path in jobs]
+
+    def _is_done(self, path: Path) -> bool:
+        return _is_drawn(path) or (self.choice.safety_checker and flagged.note_for(path).exists())
 
     def _settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         settings = {
@@ -103,6 +112,10 @@ class Suite:
                 f"Use what {_SETTINGS_FILE} says, or another folder."
             )
         return True
+
+
+def _is_drawn(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
 
 
 def _fingerprint(checkpoint: Checkpoint) -> str:
