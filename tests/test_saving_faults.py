@@ -6,12 +6,14 @@ Each try is a forked process, whose operations are counted by an audit hook (PEP
 import ctypes
 import errno
 import itertools
+import multiprocessing.forkserver
 import os
 import shutil
 import signal
 import stat
 import sys
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,7 @@ OPERATIONS = {"open", "fcntl.flock", "write", "fsync", "rename"} | {
     f"os.{name}" for name in ("mkdir", "rename", "link", "remove", "rmdir", "chmod", "chown")
 }
 UNREACHED, FAILED = 10, 11
+COMMAND = typer.main.get_command(app)  # once, since that takes longer than a job
 
 
 def kill():
@@ -50,13 +53,27 @@ def announced(name, function):
     return lambda *arguments: sys.audit(name) or function(*arguments)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def small_process_to_fork():
+    """This one holds torch and models, and takes many times as long."""
+    multiprocessing.forkserver.set_forkserver_preload([__name__])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+        multiprocessing.forkserver.ensure_running()
+
+
 def survives(action, fault, step):
     """Whether `action` got through all its operations before the one that would fail."""
-    if child := os.fork():
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert code in (0, UNREACHED, FAILED, -signal.SIGKILL), f"crashed at step {step}"
-        return code == UNREACHED
-    count, code = 0, 1
+    arguments = action, fault, step, ctypes.CDLL
+    child = multiprocessing.get_context("forkserver").Process(target=faulty, args=arguments)
+    child.start()
+    child.join()
+    assert child.exitcode in (0, UNREACHED, FAILED, -signal.SIGKILL), f"crashed at step {step}"
+    return child.exitcode == UNREACHED
+
+
+def faulty(action, fault, step, library):
+    count, code, ctypes.CDLL = 0, 1, library
 
     def audit(event, arguments):
         nonlocal count
@@ -128,11 +145,15 @@ def save(is_folder, force=True):
     return target(is_folder, force).write(lambda made: put(content(is_folder, b"newer"), made))
 
 
+def no_library(*_, **__):
+    return None
+
+
 @pytest.fixture(params=["atomic", "plain"])
 def system(request, monkeypatch):
     """A file system with renameat2's flags, or one without them."""
     if request.param == "plain":
-        monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: None)
+        monkeypatch.setattr(ctypes, "CDLL", no_library)
     return request.param
 
 
@@ -148,7 +169,7 @@ def test_the_old_output_or_the_new_is_whole(replaces, is_folder, system, fault, 
             put(old, out)
             out.chmod(0o700)
 
-    for _ in after_each_fault(prepare, lambda: save(is_folder, replaces), fault, monkeypatch):
+    for _ in after_each_fault(prepare, partial(save, is_folder, replaces), fault, monkeypatch):
         aside = snapshot(Path("out.bin.old-1"))
         if aside and fault is kill and system == "plain":
             assert aside == old and snapshot(out) in (None, new)
@@ -158,15 +179,14 @@ def test_the_old_output_or_the_new_is_whole(replaces, is_folder, system, fault, 
         assert snapshot(save(is_folder, replaces or snapshot(out) == new)) == new
 
 
+def run():
+    return COMMAND.main(["batch", "jobs.txt", "--record", "record"], standalone_mode=False)
+
+
 @each_fault
 def test_a_batch_does_the_rest_and_nothing_twice(fault, monkeypatch):
     jobs = "layout cat --layout boxes.json --size 512x32 -o {}\n".format
     boxes = '{{"boxes": [{{"phrase": "cat", "box": [0, 0, {}, 1]}}]}}'.format
-
-    command = typer.main.get_command(app)  # once, since it takes longer than the jobs
-
-    def run():
-        return command.main(["batch", "jobs.txt", "--record", "record"], standalone_mode=False)
 
     def prepare():
         shutil.copytree(start, ".", dirs_exist_ok=True)
