@@ -33,7 +33,8 @@ class Picture:
 
     def _png_options(self) -> dict[str, Any]:
         chunks = PngInfo()
-        chunks.add_text("parameters", _parameters(self.recipe, self.image.size))
+        parameters = _parameters(self.recipe, self.image.size)
+        chunks.add_text("parameters", parameters.encode(errors="replace").decode())
         chunks.add_text(CHUNK, json.dumps(self.recipe))
         return {"pnginfo": chunks, "compress_level": 3, "dpi": self.image.info.get("dpi")}
 
