@@ -11,7 +11,7 @@ Mask = NDArray[np.bool_]
 
 _CLOTHES = [CLASSES.index(name) for name in ("upperclothes", "dress", "coat", "pants", "skirt")]
 _SAME_CLOTH = 0.8  # the Bhattacharyya coefficient of two regions' colours
-_PLAUSIBLE = 0.12  # the mean probability, in one region, of its neighbour's label
+_PLAUSIBLE = 0.15  # the mean probability, in one region, of its neighbour's label
 _SMALLEST = 30  # cells
 
 

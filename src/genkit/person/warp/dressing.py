@@ -195,9 +195,10 @@ class _Dresser:
         if hand and arm.shown:
             return 1.0
         start = 0.8 if arm.shown else 0.1
-        inside = self.wearer.crop.edge(self.wearer.body.bare_trunk().depth(self.wearer.w))
-        hidden = np.maximum(inside, 1 - masks.blurred(masks.dilated(arm.mask, 2), 1))
-        return np.asarray(1 - hidden * ramp(arm.w.imag, start, start + 0.15))
+        # It stays within the old arm, and goes behind the trunk, more so the further down.
+        crop, inside = self.wearer.crop, self.wearer.body.bare_trunk().depth(self.wearer.w)
+        beyond = masks.blurred(masks.distance_from(arm.mask), 1.5) / crop.unit - 0.01
+        return crop.edge(np.maximum(start + 0.15 - arm.w.imag, 0) - np.maximum(inside, beyond))
 
     def _lacks_hand(self, side: int) -> bool:
         """It was inside a sleeve that is now gone."""

@@ -137,6 +137,12 @@ class Figure:
         return masks.blurred(self.labels > 0, self.crop.px(0.008)) > 0.5
 
     @cached_property
+    def depth(self) -> Field:
+        """How far inside the silhouette each pixel is; negative outside."""
+        inside, outside = (masks.distance_from(m) for m in (~self.silhouette, self.silhouette))
+        return masks.blurred(inside - outside, self.crop.px(0.012)) / self.crop.unit
+
+    @cached_property
     def arms(self) -> list[Limb]:
         charts = self.body.limbs(legs=False)
         fields = [chart.over(self.crop.shape) for chart in charts]

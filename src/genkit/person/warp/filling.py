@@ -56,7 +56,7 @@ def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool 
 
 def joined(fill: Field, pixels: Field, known: Mask, width: float) -> Field:
     """For `width` pixels, the known ones run on into the fill, whose patches would leave a seam."""
-    depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
+    depth = masks.distance_from(known)
     nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
     spread = pixels[tuple(nearest)]
     softer = masks.ramp(depth, 0, width / 2)[..., None]
@@ -77,7 +77,7 @@ def _quilt(
     """Efros and Freeman's quilting, from the hole's edge inwards, in place."""
     dice, zoom = np.random.default_rng(0), len(pixels) // len(small)
     if level:  # only the hole's surroundings matter
-        away = cv2.distanceTransform((~wanted).astype(np.uint8), cv2.DIST_L2, 3)
+        away = masks.distance_from(wanted)
         sources = sources[away[tuple(sources.T + size // 2)].argsort()[: 40 * _CANDIDATES]]
     sources = dice.permutation(sources)[: _CANDIDATES * (1 + level)]
     # Every other pixel is enough to compare by.
@@ -111,7 +111,7 @@ def _square(corner: np.ndarray, side: int) -> tuple[slice, slice]:
 
 def _corners(sure: Mask, wanted: Mask, size: int) -> list[np.ndarray]:
     """Of overlapping patches that cover the hole, those nearest to what is known first."""
-    depth = cv2.distanceTransform((~sure).astype(np.uint8), cv2.DIST_L2, 3)
+    depth = masks.distance_from(sure)
     step = max(size * 3 // 5, 1)
     cells = np.unique(np.argwhere(wanted) // step @ (1 << 16, 1))
     middles = np.column_stack([cells >> 16, cells & 0xFFFF]) * step + step // 2

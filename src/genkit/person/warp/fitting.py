@@ -26,12 +26,13 @@ def shoulders_of(figure: Figure) -> Field:
     w, crop = figure.w, figure.crop
     line = figure.body.shoulder_line(w.real - neck_of(figure))
     loose = masks.blurred(figure.having(Label.HAIR, Label.BAG, Label.SCARF), crop.px(0.03))
-    below = crop.edge(w.imag - line + 0.05 * (1 - ramp(loose, 0, 0.5)))
-    return np.asarray(np.maximum(below * _soft_silhouette(figure), ramp(w.imag, 0.15, 0.25)))
+    below = w.imag - line + 0.05 * (1 - ramp(loose, 0, 0.5))
+    return crop.edge(np.minimum(below, _near_silhouette(figure, w.imag - 0.15)))
 
 
-def _soft_silhouette(figure: Figure) -> Field:
-    return ramp(masks.blurred(figure.silhouette, figure.crop.px(0.012)), 0.15, 0.55)
+def _near_silhouette(figure: Figure, freed: Field) -> Field:
+    """Depth within the old outline, which lets go as `freed` grows past 0."""
+    return np.asarray(figure.depth + 0.006 + 0.5 * np.maximum(freed, 0))
 
 
 def limb_alpha(figure: Figure, side: int, limb: Limb, outline: Outline, end: float) -> Field:
@@ -41,10 +42,9 @@ def limb_alpha(figure: Figure, side: int, limb: Limb, outline: Outline, end: flo
     if limb.leg:
         return np.asarray(edge(depth) * ramp(figure.w.imag, 1.0, 1.15))
     cap = 0.15 - np.hypot(w.real, np.minimum(w.imag, 0))
-    alpha = edge(np.where(w.imag < 0, np.minimum(depth, cap), depth))
-    free = ramp(w.imag, 0.1, 0.3) * limb.shown
-    seam = ramp(figure.armhole(w, side), -0.015, 0.01)
-    return np.asarray(alpha * seam * np.maximum(_soft_silhouette(figure), free))
+    depth = np.where(w.imag < 0, np.minimum(depth, cap), depth)
+    depth = np.minimum(depth, _near_silhouette(figure, (w.imag - 0.08) * limb.shown))
+    return np.asarray(edge(depth) * ramp(figure.armhole(w, side), -0.015, 0.01))
 
 
 def limb_shadow(limb: Limb) -> Field:

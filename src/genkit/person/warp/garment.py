@@ -204,4 +204,6 @@ def _tubes(
         seen = limb.chart.unwrapped(cloth & limb.mask)[rows][:, np.abs(limb.chart.columns) < 0.07]
         outline = _continued(figure.limb_outline(limb, mask), end + 0.04)
         tubes.append(Tube(limb.chart, outline, end, float(seen.mean()) if seen.size else 0))
-    return tuple(tubes)
+    # Hair over a bare shoulder is no short sleeve.
+    unseen = all(tube.seen < 0.15 and tube.end < 0.6 for tube in tubes)
+    return () if unseen and not over.any() else tuple(tubes)

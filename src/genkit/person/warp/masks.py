@@ -33,6 +33,10 @@ def closed(mask: Mask, radius: float) -> Mask:
     return eroded(dilated(mask, radius), radius)
 
 
+def distance_from(mask: Mask) -> Field:
+    return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3).clip(0, 1e4))
+
+
 def blurred(field: Field, sigma: float) -> Field:
     """Gaussian. A wide one is taken on a smaller copy."""
     field, step = field.astype(np.float32), int(sigma // 3)
