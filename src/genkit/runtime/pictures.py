@@ -2,15 +2,30 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from genkit.runtime.errors import InputError
 
 MOST_PIXELS = 120_000_000
-FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "ICO", "PPM")
+FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "ICO", "PPM")
+_PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+
+
+def _open_heif(file: IO[bytes], name: str | bytes) -> ImageFile.ImageFile:
+    from pillow_heif import HeifImageFile
+
+    return HeifImageFile(file, name)  # type: ignore[no-untyped-call]
+
+
+# pillow-heif's own registration would load libheif for every command.
+Image.register_open("HEIF", _open_heif, lambda head: head[4:8] == b"ftyp" and head[8:11] != b"avi")
+Image.register_extensions("HEIF", [".heic", ".heif", ".hif"])
 
 
 def open_picture(path: Path) -> Image.Image:
@@ -43,39 +58,39 @@ def read_picture(path: Path, needed_side: int | None = None) -> Image.Image:
 
     A JPEG far larger than `needed_side` is decoded at a fraction of its size, which is faster.
     """
-    with open_picture(path) as stored:
-        try:
-            if needed_side:
-                stored.draft(None, (needed_side, needed_side))
-            return flatten(ImageOps.exif_transpose(stored))
-        except (OSError, SyntaxError) as error:
-            raise InputError(f"{path} is damaged ({error}). Save or download it again.") from error
+    with _decoded(path, needed_side) as stored:
+        return flatten(stored)
 
 
 def read_cut_out(path: Path) -> Image.Image | None:
     """As `read_picture`, with its transparency; None if it has none."""
-    with open_picture(path) as stored:
-        if not stored.has_transparency_data:
+    with open_picture(path) as header:
+        if not header.has_transparency_data:
             return None
-        picture = ImageOps.exif_transpose(stored).convert("RGBA")
-    profile = picture.info.get("icc_profile")
-    picture = _in_srgb(picture, profile) if profile else picture
+    with _decoded(path) as stored:
+        picture = _in_srgb(stored)
     return None if picture.getchannel("A").getextrema()[0] == 255 else picture
 
 
+@contextmanager
+def _decoded(path: Path, needed_side: int | None = None) -> Iterator[Image.Image]:
+    with open_picture(path) as stored:
+        try:
+            if needed_side:
+                stored.draft(None, (needed_side, needed_side))
+            ImageOps.exif_transpose(stored, in_place=True)
+        except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+            cause = str(error).strip()
+            raise InputError(f"{path} is damaged ({cause}). Save or download it again.") from error
+        yield stored
+
+
 def flatten(picture: Image.Image) -> Image.Image:
-    profile, dpi = picture.info.get("icc_profile"), picture.info.get("dpi")
-    if picture.mode.startswith("I") or picture.mode == "F":
-        # Pillow would clip deep grey to white.
-        levels = np.asarray(picture) * (255.0 if picture.mode == "F" else 1 / 257)
-        picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    if profile and picture.mode in ("RGB", "RGBA", "CMYK"):
-        picture = _in_srgb(picture, profile)
-    if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
-        backdrop = Image.new("RGBA", picture.size, _backdrop(picture))
-        picture = Image.alpha_composite(backdrop, picture)
-    flat = picture.convert("RGB")
+    dpi, flat = picture.info.get("dpi"), _in_srgb(picture)
+    if flat.mode == "RGBA":
+        backdrop = Image.new("RGB", flat.size, _backdrop(flat))
+        backdrop.paste(flat, mask=flat)
+        flat = backdrop
     flat.info = {"dpi": dpi} if dpi and all(1 < value < 100_000 for value in dpi) else {}
     return flat
 
@@ -86,14 +101,36 @@ def _backdrop(picture: Image.Image) -> str:
     return "#303030" if sum(shown[225:]) > 0.995 * sum(shown) else "white"
 
 
-def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:
-    try:
-        converted = ImageCms.profileToProfile(
-            picture,
-            io.BytesIO(profile),
-            ImageCms.createProfile("sRGB"),
-            outputMode="RGBA" if picture.mode == "RGBA" else "RGB",
-        )
-    except ImageCms.PyCMSError:
-        return picture  # viewers, too, ignore a profile that does not fit its picture
-    return converted or picture
+def _in_srgb(picture: Image.Image) -> Image.Image:
+    """A new RGB picture, or RGBA if it has transparency of any kind."""
+    profile, alpha = picture.info.get("icc_profile"), _alpha(picture)
+    if picture.mode.startswith("I") or picture.mode == "F":
+        # Pillow would clip deep grey to white.
+        levels = np.asarray(picture, np.float32) * (255 if picture.mode == "F" else 1 / 257)
+        picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    with warnings.catch_warnings(action="ignore"):  # that a palette's alpha is dropped
+        colours = (profile and _through_profile(picture, profile)) or picture.convert("RGB")
+    if alpha:
+        colours.putalpha(alpha)
+    return colours
+
+
+def _alpha(picture: Image.Image) -> Image.Image | None:
+    if not picture.has_transparency_data:
+        return None
+    if picture.mode.startswith("I"):
+        return Image.fromarray(np.asarray(picture) != picture.info["transparency"]).convert("L")
+    return (picture if "A" in picture.getbands() else picture.convert("RGBA")).getchannel("A")
+
+
+def _through_profile(picture: Image.Image, profile: bytes) -> Image.Image | None:
+    """None if the profile is damaged or does not fit its picture: viewers, too, ignore it then."""
+    with suppress(ImageCms.PyCMSError, OSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        mode = _PROFILE_MODES.get(source.profile.xcolor_space)
+        base = "CMYK" if picture.mode == "CMYK" else Image.getmodebase(picture.mode)
+        if mode == base or (mode == "RGB" and base != "CMYK"):
+            colours = picture if picture.mode == mode else picture.convert(mode)
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(colours, source, srgb, outputMode="RGB")
+    return None
