@@ -101,4 +101,9 @@ def test_the_scanning_loss_by_hand():
     light = torch.tensor([[True, True], [False, False]])
     modules = grey[..., None, None].repeat(1, 1, 20, 20)
     modules[0, 1, :3] = 0  # off the centre of a module that is already right
-    assert loss.scanning_loss(modules, light).item() == pytest.approx((2 * 0.4 + 2 * 0.5) / 4)
+    along = np.exp(-0.5 * ((np.arange(20) - 9.5) / 1.5) ** 2)
+    kernel = np.outer(along, along) / along.max() ** 2  # the authors': it peaks at 1
+    expected = kernel[kernel >= 0.1].sum() * (2 * 0.4 + 2 * 0.5) / 4
+    assert loss.scanning_loss(modules, light).item() == pytest.approx(expected, rel=1e-4)
+    smaller = grey[..., None, None].repeat(1, 1, 16, 16)
+    assert loss.scanning_loss(smaller, light, 3).item() == pytest.approx(3 * expected, rel=1e-4)

@@ -1,19 +1,27 @@
 import csv
 import importlib.util
 import json
+import re
+import shutil
+import tracemalloc
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import qrcode
+import torch
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.settings import Sampling
-from genkit.qr import decoders, finishing
-from genkit.qr.from_prompt import Painter
+from genkit.qr import camera, decoders, finishing, region
+from genkit.qr.from_picture import from_picture
+from genkit.qr.from_prompt import Painter, canvas_for, first_symbol
 from genkit.qr.projection import with_grey
-from genkit.qr.settings import CodeSettings, Guidance, Method
+from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
+from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, needs_shared
 from tests.random_models import SHARED, pixels
 
@@ -262,10 +270,148 @@ def test_a_white_logo_on_transparency_stays_visible():
     assert grey[330:440, 330:440].mean() - grey[330:440, 60:170].mean() > 100
 
 
-def test_repair_takes_the_text_from_url_when_nothing_decodes_and_says_so():
-    code = qrcode.make(URL, box_size=16).get_image().convert("RGB")
-    ImageDraw.Draw(code).rectangle((210, 210, 420, 400), "white")
+def covered(box, fill="white", text=URL, level=qrcode.ERROR_CORRECT_M):
+    """A code that no longer decodes. `box` is in modules."""
+    code = qrcode.make(text, box_size=8, error_correction=level).get_image().convert("RGB")
+    x0, y0, x1, y1 = (8 * (4 + edge) for edge in box)
+    if fill == "noise":
+        blotches = np.random.default_rng(0).integers(0, 256, (7, 7), np.uint8)
+        fill = Image.fromarray(blotches).resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC)
+    code.paste(fill, (x0, y0, x1, y1))
     code.save("covered.png")
-    genkit("qrart", "--repair", "covered.png").refused("--url")
-    run = genkit("qrart", "--repair", "covered.png", "--url", URL)
-    assert every_decoder_says(run.path, URL) and "could not be checked" in run.err
+    genkit("qrart", "--repair", "covered.png").refused("Nothing in the picture decodes")
+    return "qrart", "--repair", "covered.png", "--url"
+
+
+@pytest.mark.parametrize(
+    ("box", "fill"),
+    [((9, 9, 22, 21), "white"), ((9, 9, 22, 21), "noise"), ((17, 9, 29, 29), "black")],
+    ids=["a sticker", "a logo", "the text's own modules"],
+)
+def test_repair_takes_the_right_text_from_url_and_refuses_a_typo(box, fill):
+    repair = covered(box, fill)
+    for typo in (URL.replace("exa", "eya"), URL.replace("kit", "kti"), URL[:-1]):
+        genkit(*repair, typo).refused(typo)
+    assert not list(Path().glob("*repaired*"))
+    run = genkit(*repair, URL)
+    assert every_decoder_says(run.path, URL) and "checked" not in run.err
+
+
+def test_a_typo_in_the_last_block_of_a_long_text_is_refused():
+    text = f"{URL}/a/long/path/that/fills/several/blocks?id=a1"
+    repair = covered((10, 10, 32, 31), text=text, level=qrcode.ERROR_CORRECT_Q)
+    genkit(*repair, text[:-1] + "3").refused("contradict")
+    assert every_decoder_says(genkit(*repair, text).path, text)
+
+
+def test_with_its_parity_hidden_the_text_is_held_against_its_own_modules():
+    repair = covered((0, 9, 12, 17), "black", level=qrcode.ERROR_CORRECT_L)
+    genkit(*repair, URL.replace("exa", "eya")).refused("contradict")
+    assert "could not be checked" in genkit(*repair, URL).ok.err
+
+
+def test_repair_refuses_too_large_a_picture_from_its_header():
+    Image.new("1", (9000, 8000)).save("whole.png")
+    Path("header.png").write_bytes(Path("whole.png").read_bytes()[:100])
+    genkit("qrart", "--repair", "header.png").refused("67 megapixels")
+
+
+def test_a_dense_code_is_judged_at_the_size_that_it_states(picture):
+    text = "".join(np.random.default_rng(0).choice(list("abcdefgh"), 530))
+    run = genkit("qrart", "--url", text, "--image", picture, "--json")
+    record, side = run.record, 17 + 4 * run.record["symbol"]["version"]
+    assert record["score"] >= 0.85 and record["print_mm"] == (side + 1) // 2
+    again = genkit("scan", record["output"], "--json")
+    assert again.record["score"] >= 0.8 and again.record["zoom"] == record["zoom"] > 1.9
+    assert all(f"{record['print_mm']} mm" in one.err for one in (run, again))
+
+
+def test_a_code_that_reads_only_as_a_file_is_an_error(picture, monkeypatch):
+    monkeypatch.setattr(camera.Shot, "take", lambda *_: Image.new("L", (50, 50)))
+    run = genkit("qrart", "--url", URL, "--image", picture, "--size", 300)
+    run.refused("only 17%", "needs 80%", code=1)
+    assert [path.name for path in Path().iterdir()] == [picture]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--image scene.png -m mini",
+        "--image scene.png -s 5",
+        "--image scene.png --steps 3",
+        "--image scene.png --negative=",
+        "--image scene.png --device cpu",
+        "--image scene.png --low-memory",
+        "--image scene.png --no-safety-checker",
+        "--image scene.png --method srpg",
+        "--image scene.png --controlnet mini-controlnet",
+        "--repair scene.png --dtype fp32",
+        "--repair scene.png --fit crop",
+        "--repair scene.png --size 300",
+        "--repair scene.png --level H",
+        "--prompt cat -m mini --scale 1",
+        "--prompt cat -m mini --method srg --strength 0.6",
+        "--prompt cat -m mini --method srg --perceptual-weight 100",
+        "--prompt cat -m mini --method controlnet --scanning-weight 500",
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(picture, options):
+    last = re.findall(r"(?<!\S)-[a-z-]+", options)[-1]
+    genkit("qrart", "--url", URL, *options.split()).refused(last, "goes with")
+
+
+def test_a_batch_refuses_such_an_option_but_not_a_model_in_the_environment(picture, monkeypatch):
+    monkeypatch.setenv("GENKIT_MODEL", "mini")
+    job = f"qrart --url a --image {picture} --size 300"
+    run = genkit("batch", stdin=f"{job} -o a.png\n{job} -o b.png -s 5")
+    assert run.out.split() == ["a.png"] and "--seed goes with --prompt" in run.err
+
+
+@pytest.mark.parametrize("scale", [1, 0.2])
+def test_a_large_picture_is_worked_on_at_a_small_size(scale, monkeypatch):
+    monkeypatch.setattr(region, "WORKING_SIDE", 500)
+    monkeypatch.setattr(region, "_STRIP", 50_000)
+    noise = np.random.default_rng(0).integers(60, 200, (2400, 3000, 3), np.uint8)
+    Image.fromarray(noise).save("large.bmp")
+    tracemalloc.start()  # it sees NumPy's arrays
+    made = from_picture(Path("large.bmp"), URL, placement=Placement(Fit.WHOLE, scale, (1, 0.5)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * noise.nbytes
+    assert made.recipe["score"] >= 0.9 and made.image.size == (3000, 2400)
+    assert np.array_equal(np.array(made.image)[:, :300], noise[:, :300])
+
+
+def test_low_memory_keeps_few_activations_and_gives_the_same_gradient(mini):
+    def gradient_and_bytes_kept(model):
+        painter = Painter(model, open_checkpoint("mini-controlnet"))
+        symbol = first_symbol(URL, CodeSettings())
+        size, grid = canvas_for(model, None, symbol.side)
+        plan, text = model.plan(Sampling(size=size)), model.embed("a turtle", "")
+        predict = painter.predictor(text, plan, grid, symbol, Guidance())
+        shape = 1, model.unet.config.in_channels, *[model.unet.config.sample_size] * 2
+        latents = torch.randn(shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
+        networks, kept = (model.unet, painter.controlnet), []
+        weights = {weight.data_ptr() for one in networks for weight in one.parameters()}
+
+        def keep(tensor):
+            kept.append(0 if tensor.data_ptr() in weights else tensor.nbytes)
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            prediction = predict(latents, SimpleNamespace(timestep=torch.tensor(500)))
+        assert not any(one.is_gradient_checkpointing for one in networks)
+        return torch.autograd.grad(prediction.square().sum(), latents)[0], sum(kept)
+
+    usual, all_bytes = gradient_and_bytes_kept(mini)
+    frugal = replace(mini, choice=replace(mini.choice, low_memory=True))
+    recomputed, few_bytes = gradient_and_bytes_kept(frugal)
+    assert few_bytes < all_bytes / 3
+    torch.testing.assert_close(recomputed, usual, rtol=1e-3, atol=1e-3)
+
+
+def test_the_scanning_weight_is_the_controlnets_own_or_else_the_authors():
+    shutil.copytree(BUILT_IN / "mini-controlnet", "plain", ignore=lambda *_: ["genkit.json"])
+    quick = "--prompt", "a turtle", "-m", "mini", "--steps", 1, "-s", 1, "--method", "srg"
+    assert made(*quick)["guidance"]["scanning_weight"] == 35
+    assert made(*quick, "--controlnet", "./plain")["guidance"]["scanning_weight"] == 500

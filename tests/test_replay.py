@@ -40,6 +40,7 @@ def inputs():
         "diff mini mini-night --words 3 -o d.png",
         "qrart --url=-x --image a.png --fit pad --scale 0.8 --at 0.4,0.6 --size 300 --level Q",
         f"qrart --url hello --prompt 'a turtle' {QUICK} --method srg --version 3",
+        f"qrart --url hello --prompt 'a turtle' {QUICK} --method controlnet",
         "pose run a.png --pose b.png -m mini",
         "pose run a.png --pose walk -m mini --fps 3 -o walk.gif",
         "tryon run a.png --top b.png --hair b.png --over --order top,bottom -m mini --explain",
@@ -60,6 +61,23 @@ def test_a_repair_and_a_map_replay(inputs):
     for line in ("qrart --repair faint.png", "scan faint.png --map"):
         picture = made(line)
         assert pixels(made(f"replay {picture}")) == pixels(picture)
+
+
+@pytest.mark.parametrize("method", ["srpg", "srg", "controlnet"])
+def test_a_code_from_0_2_0_replays_with_the_scanning_weight_that_it_meant(method):
+    """That release's kernel summed to 1, and its recipes hold every weight whatever the method."""
+    weight = "" if method == "controlnet" else f"--scanning-weight {500 / 14.234}"
+    picture = made(f"qrart --url a --prompt 'a turtle' {QUICK} -s 1 --method {method} {weight}")
+    recipe = describe_picture(picture)["recipe"]
+    del recipe["guidance"]["kernel_sum"], recipe["model_files"][1]["files"]["genkit.json"]
+    recipe["guidance"]["scanning_weight"] = 500.0
+    Picture(Image.open(picture), recipe).save(Path("old.png"))
+    assert genkit("replay", "old.png", "--json").record["identical"]
+
+
+def test_a_codes_source_can_be_replaced(inputs):
+    picture = made("qrart --url hello --image a.png --size 300 --level Q")
+    assert genkit("replay", picture, "--repair", picture).ok
 
 
 def test_options_and_the_prompt_override_the_recipe():

@@ -1,24 +1,29 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from genkit.cli import options, pictures
 from genkit.cli.command import Group, Work
-from genkit.cli.options import option
+from genkit.cli.options import MODEL, SAMPLING, option
 from genkit.diffusion.opening import open_model, require_size
-from genkit.diffusion.settings import Sampling
 from genkit.qr.from_picture import from_picture
 from genkit.qr.opening import open_controlnet
+from genkit.qr.repair import check_repair
 from genkit.qr.repair import repair as mend
 from genkit.qr.search import versions_for
-from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
+from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement, require_used
 from genkit.qr.structure import Level
-from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import slug
 from genkit.runtime.pictures import open_picture
 
 SOURCE, CODE, PLACE, GUIDE = "What to make it from", "Code", "With --image", "With --prompt"
+_SOURCES_BY_PANEL: dict[str | None, tuple[str, ...]] = {
+    PLACE: ("--image",),
+    **dict.fromkeys((GUIDE, MODEL, SAMPLING), ("--prompt",)),
+}
+_SOURCES_BY_OPTION = dict.fromkeys(("size", "version", "level"), ("--prompt", "--image"))
 
 
 def _code(
@@ -57,8 +62,13 @@ def _guidance(
     control_scale: Annotated[
         float | None, option(GUIDE, "Default: 1.35, or the model's own.")
     ] = None,
-    scanning_weight: Annotated[float, option(GUIDE, "λ₁.")] = Guidance.scanning_weight,
-    perceptual_weight: Annotated[float, option(GUIDE, "λ₂.")] = Guidance.perceptual_weight,
+    scanning_weight: Annotated[
+        float | None,
+        option(GUIDE, "Strength of the scanning loss (λ₁). Default: 500, or the ControlNet's own."),
+    ] = None,
+    perceptual_weight: Annotated[
+        float, option(GUIDE, "How closely stage two keeps to stage one (λ₂).")
+    ] = Guidance.perceptual_weight,
     strength: Annotated[
         float, option(GUIDE, "The share of steps in stage two.")
     ] = Guidance.strength,
@@ -66,7 +76,22 @@ def _guidance(
     return Guidance(method, control_scale, scanning_weight, perceptual_weight, strength)
 
 
+def _refuse_unused(context: typer.Context, source: str, method: Method) -> None:
+    """Any option that was typed and would change nothing, even at its default value."""
+    for parameter in context.command.params:
+        name, panel = parameter.name or "", getattr(parameter, "rich_help_panel", None)
+        origin = context.get_parameter_source(name)
+        if not origin or origin.name != "COMMANDLINE":  # GENKIT_MODEL is meant for any command
+            continue
+        flag = max(parameter.opts, key=len)
+        sources = _SOURCES_BY_OPTION.get(name) or _SOURCES_BY_PANEL.get(panel, (source,))
+        if source not in sources:
+            raise InputError(f"{flag} goes with {' or '.join(sources)}, not {source}.")
+        require_used(method, name)
+
+
 def qrart(
+    context: typer.Context,
     *,
     url: Annotated[
         str | None, option(SOURCE, "What the code says: any text.", metavar="TEXT")
@@ -89,19 +114,11 @@ def qrart(
     """Make a picture that scans as a QR code. It is decoded before it is saved."""
     if sum(source is not None for source in (prompt, image, repair)) != 1:
         raise InputError("Give exactly one of --prompt, --image and --repair.")
-    if not image and placement != Placement():
-        raise InputError("--fit, --scale and --at go with --image.")
-    if prompt is None and (guidance != Guidance() or controlnet or seeds[1:]):
-        raise InputError(
-            "--method, --controlnet, their weights and several seeds go with --prompt."
-        )
-    if prompt is None and (choice.loras or replace(sampling, size=None) != Sampling()):
-        progress.notice("No model is used without --prompt, so its options change nothing.")
+    source = "--repair" if repair else "--image" if image else "--prompt"
+    _refuse_unused(context, source, guidance.method)
     if repair:
-        if sampling.size:
-            raise InputError("--repair keeps the picture's size. Leave out --size.")
         target = destination.file(f"{slug(repair.stem)}-repaired.png", [repair])
-        open_picture(repair).close()
+        check_repair(repair, url, code)
         yield [target]
         pictures.save(mend(repair, url, code), target, report)
         return

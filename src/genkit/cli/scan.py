@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from genkit.cli import console, options
-from genkit.cli.command import Work
+from genkit.cli.command import Work, explain
 from genkit.cli.console import Report, printable
 from genkit.cli.options import argument, option
 from genkit.qr import decoders, scanning
@@ -42,6 +42,11 @@ def scan(
         except GenkitError as failure:
             console.error(str(failure))
             exit_code = max(exit_code, failure.exit_code)
+        except Exception as failure:
+            if report.debug or isinstance(failure, BrokenPipeError):
+                raise
+            console.error(f"{path}: {explain(failure)}")
+            exit_code = max(exit_code, 1)
     raise typer.Exit(exit_code)
 
 
@@ -57,14 +62,21 @@ def _scan_one(path: Path, expect: str | None, target: Target | None, report: Rep
     record: dict[str, Any] = {
         "input": str(path),
         "payload": result.payload,
+        "hex": None if result.data is None else result.data.hex(),
         "ok": ok,
-        "score": round(result.score, 3),
-        "decoders": list(decoders.available()),
+        **result.describe(),
         "missed": result.misses,
         "others": result.others,
     }
     if result.others:
         progress.notice(f"{path} also reads as {progress.some(result.others)}.")
+    if result.charset_unknown:
+        progress.notice(
+            f"The text in {path} is not UTF-8 and names no character set, so scanners will "
+            "guess one. --json has its bytes."
+        )
+    if result.zoom > 1:
+        progress.notice(f"The code in {path} is dense. {result.size_needed()}")
     columns = [f"{result.score:.2f}", str(path), result.payload or ""]
     if target:
         try:

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from genkit.qr.grid import local_mean
+from genkit.qr.region import working_size
 from genkit.qr.structure import Floats
 
 _SIDE = 96
@@ -11,8 +12,8 @@ _FLOOR = 0.35  # no part of a picture is free to spoil
 
 
 def saliency(picture: Image.Image) -> Floats:
-    """About 1 on average, at the picture's size: high at unusual colours, at detail, and near
-    the centre, which is where subjects and faces are."""
+    """About 1 on average, at the picture's working size: high at unusual colours, at detail, and
+    near the centre, which is where subjects and faces are."""
     small = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BOX).convert("YCbCr"))
     colours = small.astype(np.float32) / 255 * np.array([1, 2, 2], np.float32)
     border = np.concatenate([colours[0], colours[-1], colours[:, 0], colours[:, -1]])[::4]
@@ -24,6 +25,6 @@ def saliency(picture: Image.Image) -> Floats:
     score = sum(part / (part.mean() + 0.01) for part in (unusual, detail)) * np.outer(along, along)
     weights = (_FLOOR + (1 - _FLOOR) * (score + 0.01) / (score + 0.01).mean()) ** 0.7
     resized = Image.fromarray(weights.astype(np.float32)).resize(
-        picture.size, Image.Resampling.BILINEAR
+        working_size(picture.size), Image.Resampling.BILINEAR
     )
     return np.asarray(resized)

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageFilter
 
-FRAME = 600  # pixels
+_FRAME = 600  # pixels
+_USUAL_SIDE = 41  # modules: version 6, the densest that a short text gets
+
+
+def zoom_for(side: int) -> float:
+    """A denser symbol is printed larger or scanned from nearer, so its modules stay as large."""
+    return max(side / _USUAL_SIDE, 1)
 
 
 @dataclass(frozen=True)
@@ -24,20 +30,21 @@ class Shot:
     falloff: float = 0  # the light lost from one corner to the other
     jpeg: int = 80
 
-    def take(self, grey: Image.Image, seed: int) -> Image.Image:
-        scale = self.fill * FRAME / max(grey.size)
+    def take(self, grey: Image.Image, seed: int, zoom: float = 1) -> Image.Image:
+        frame = round(_FRAME * zoom)
+        scale = self.fill * frame / max(grey.size)
         size = max(round(grey.width * scale), 1), max(round(grey.height * scale), 1)
         printed = grey.resize(
             size, Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
         )
         seen = printed.transform(
-            (FRAME, FRAME),
+            (frame, frame),
             Image.Transform.PERSPECTIVE,
-            self._frame_to_picture(size),
+            self._frame_to_picture(frame, size),
             Image.Resampling.BILINEAR,
             fillcolor=self.paper,
         ).filter(ImageFilter.GaussianBlur(self.softness))
-        ramp = np.linspace(0, self.falloff / 2, FRAME, dtype=np.float32)
+        ramp = np.linspace(0, self.falloff / 2, frame, dtype=np.float32)
         light = self.exposure * (1 - ramp - ramp[:, None])
         tones = (255 * np.linspace(0, 1, 256, dtype=np.float32) ** self.gamma)[np.asarray(seen)]
         grain = 2.2 * np.random.default_rng(seed).standard_normal(light.shape, np.float32)
@@ -46,9 +53,9 @@ class Shot:
         exposed.save(stored, "JPEG", quality=self.jpeg)
         return Image.open(stored).copy()
 
-    def _frame_to_picture(self, size: tuple[int, int]) -> list[float]:
+    def _frame_to_picture(self, frame: int, size: tuple[int, int]) -> list[float]:
         cos, sin = math.cos(math.radians(self.turn)), math.sin(math.radians(self.turn))
-        centred = np.array([[1, 0, -FRAME / 2], [0, 1, -FRAME / 2], [0, 0, 1]])
+        centred = np.array([[1, 0, -frame / 2], [0, 1, -frame / 2], [0, 0, 1]])
         turned = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
         leaning = np.array(
             [[1, 0, 0], [0, 1 + self.keystone / 2, 0], [0, self.keystone / max(size), 1]]

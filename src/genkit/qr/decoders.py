@@ -1,53 +1,70 @@
 """The real decoders: zxing-cpp, and zbar where the system has it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import zxingcpp
 from PIL import Image
+
+from genkit.qr.charsets import undeclared_text
+from genkit.qr.structure import side_of
 
 ZBAR_MISSING = (
     "libzbar is not installed, so only zxing-cpp checked the code. For a second opinion, "
     "install it: `apt install libzbar0` or `brew install zbar`."
 )
+_WITH_ECI = ("5D 51 32", "5D 51 34", "5D 51 36")  # the symbology identifiers ]Q2, ]Q4 and ]Q6
 
 
 @dataclass(frozen=True)
 class Read:
-    text: str
+    data: bytes
     box: tuple[int, int, int, int]
+    declared: str | None = None  # its text in the character set that the symbol names (ECI)
+    side: int | None = None  # in modules, if the decoder tells
+
+    @property
+    def text(self) -> str:
+        return undeclared_text(self.data) if self.declared is None else self.declared
 
 
 Decoder = Callable[[Image.Image], list[Read]]
 
 
 def zxing(grey: Image.Image) -> list[Read]:
+    read_as = partial(zxingcpp.read_barcodes, grey, zxingcpp.BarcodeFormat.QRCode)
     reads = []
-    for found in zxingcpp.read_barcodes(
-        grey, zxingcpp.BarcodeFormat.QRCode, text_mode=zxingcpp.TextMode.Plain
-    ):
-        at = found.position
+    for index, found in enumerate(read_as(text_mode=zxingcpp.TextMode.Plain)):
+        # Only this mode tells a character set that was declared from one that zxing guessed.
+        declares = (
+            found.text.encode() != found.bytes
+            and found.content_type != zxingcpp.ContentType.Binary
+            and read_as(text_mode=zxingcpp.TextMode.HexECI)[index].text.startswith(_WITH_ECI)
+        )
+        at, version = found.position, found.extra.get("Version", "")
         corners = (at.top_left, at.top_right, at.bottom_left, at.bottom_right)
-        xs, ys = [corner.x for corner in corners], [corner.y for corner in corners]
-        reads.append(Read(found.text, (min(xs), min(ys), max(xs), max(ys))))
+        box = _box((corner.x, corner.y) for corner in corners)
+        side = side_of(int(version)) if version.isdigit() else None  # Micro QR has M1 to M4
+        reads.append(Read(found.bytes, box, found.text if declares else None, side))
     return reads
 
 
 def zbar(grey: Image.Image) -> list[Read]:
-    from pyzbar import pyzbar
+    from genkit.qr import libzbar
 
-    return [
-        Read(found.data.decode(errors="replace"), (x, y, x + width, y + height))
-        for found in pyzbar.decode(grey, [pyzbar.ZBarSymbol.QRCODE])
-        for x, y, width, height in [found.rect]
-    ]
+    return [Read(data, _box(corners)) for data, corners in libzbar.decode(grey)]
+
+
+def _box(corners: Iterable[tuple[int, int]]) -> tuple[int, int, int, int]:
+    xs, ys = zip(*corners, strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 @cache
 def available() -> dict[str, Decoder]:
     try:
-        from pyzbar import pyzbar  # noqa: F401
+        from genkit.qr import libzbar  # noqa: F401
     except (ImportError, OSError):
         return {"zxing": zxing}
     return {"zxing": zxing, "zbar": zbar}

@@ -18,9 +18,10 @@ from genkit.qr.symbol import Symbol
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError
 
-_RISES = (0, 0.03, 0.08, 0.16, 0.28, 0.45, 0.7, 1.0, STRONGEST)
+_RISES: tuple[float, ...] = (0, 0.03, 0.08, 0.16, 0.28, 0.45, 0.7, 1.0, STRONGEST)
 _SYMBOLS_TRIED = 4  # decoders fail on accidents of one symbol, so another is the cheapest cure
 _FINE_STEPS_UP_TO = 15  # version; beyond it a try takes many seconds
+_FEW_RISES, _BEST_WHEN_DENSE = (0, 0.28), (1.0, 1.2)  # stronger dots than these run together
 _PATIENCE = 0.15  # how far to rise for every decoder to read the file itself
 _SAFE = 0.8
 
@@ -35,8 +36,7 @@ class Finished:
         return {
             "symbol": self.candidate.symbol.describe(),
             "code_box": [round(edge, 2) for edge in self.candidate.grid.box],
-            "score": round(self.scan.score, 3),
-            "decoders": list(decoders.available()),
+            **self.scan.describe(),
         }
 
 
@@ -49,36 +49,52 @@ def finish(
     head_start: float = 0,
 ) -> Finished:
     """`head_start` begins that much gentler, for a picture that is nearly a code already."""
-    gentler = [-head_start * share for share in (1, 0.75, 0.5, 0.25) if head_start]
-    rises = _RISES if candidates[0].symbol.version <= _FINE_STEPS_UP_TO else _RISES[::4]
-    levels = dict.fromkeys(min(max(robustness + r, 0), STRONGEST) for r in (*gentler, *rises))
-    tried: list[Finished] = []
+    levels = _levels(robustness, head_start, candidates[0].symbol.version)
+    best: Finished | None = None
     required = required_score(robustness)
+    least = min(required, _SAFE)
     with progress.task("Projecting", len(levels)) as advance:
-        for level, candidate in zip(levels, itertools.cycle(candidates[:_SYMBOLS_TRIED])):
+        tries = zip(levels, itertools.cycle(candidates[:_SYMBOLS_TRIED]))
+        for index, (level, candidate) in enumerate(tries):
             grid, symbol = candidate.grid, candidate.symbol
             image = project(picture, grid, symbol, salient, Strength.at(level))
-            result = Finished(image, candidate, scan(image, payload, grid.box))
-            if not tried and result.scan.score < required:
-                # A long payload is too fine for some views even in black and white.
-                required *= scan(_plain(picture, grid, symbol), payload, grid.box).score
-            tried.append(result)
-            unanimous = all(result.scan.as_saved) or level >= robustness + _PATIENCE
-            if _scans(result, payload) and result.scan.score >= required and unanimous:
+            seen = scan(image, payload, grid)
+            if not index and seen.score < required:
+                # A decoder may miss a view of a dense symbol even in black and white.
+                plain = scan(_plain(picture, grid, symbol), payload, grid)
+                required = max(required * plain.score, least)
+            reads = seen.payload == payload and any(seen.as_saved)
+            if reads and (not best or _rank(seen) > _rank(best.scan)):
+                best = Finished(image, candidate, seen)
+            del image  # it may be hundreds of megabytes
+            unanimous = all(seen.as_saved) or level >= robustness + _PATIENCE
+            if reads and seen.score >= required and unanimous:
                 break
             advance(1)
-    readable = [result for result in tried if _scans(result, payload)]
-    if not readable:
-        raise GenkitError(
-            "The code did not scan, so nothing was saved. Try a larger --size or a shorter --url."
+    if not best or best.scan.score < least:
+        how = (
+            f"read in only {best.scan.score:.0%} of the camera-like tries and needs {least:.0%}"
+            if best
+            else "did not scan"
         )
-    best = max(readable, key=lambda result: (result.scan.score, all(result.scan.as_saved)))
-    _advise(best.scan, robustness)
+        raise GenkitError(
+            f"The code {how}, so nothing was saved. Try a larger --size or a shorter --url."
+        )
+    _advise(best.scan)
     return best
 
 
-def _scans(result: Finished, payload: str) -> bool:
-    return result.scan.payload == payload and any(result.scan.as_saved)
+def _levels(robustness: float, head_start: float, version: int) -> list[float]:
+    """The strengths to try, in turn."""
+    gentler = [-head_start * share for share in (1, 0.75, 0.5, 0.25) if head_start]
+    rises = _RISES
+    if version > _FINE_STEPS_UP_TO:
+        rises = (*_FEW_RISES, *(level - robustness for level in _BEST_WHEN_DENSE))
+    return sorted({min(max(robustness + rise, 0), STRONGEST) for rise in (*gentler, *rises)})
+
+
+def _rank(result: Scan) -> tuple[float, bool]:
+    return result.score, all(result.as_saved)
 
 
 def _plain(picture: Image.Image, grid: Grid, symbol: Symbol) -> Image.Image:
@@ -90,17 +106,13 @@ def _plain(picture: Image.Image, grid: Grid, symbol: Symbol) -> Image.Image:
     return page
 
 
-def _advise(result: Scan, robustness: float) -> None:
+def _advise(result: Scan) -> None:
     if "zbar" not in decoders.available():
         progress.notice(decoders.ZBAR_MISSING)
+    if result.zoom > 1:
+        progress.notice(f"The code is dense. {result.size_needed()}")
     if result.score < _SAFE:
-        too_gentle = required_score(robustness) < _SAFE
-        cure = (
-            "Raise --robustness"
-            if too_gentle
-            else "Use fewer modules (less text, a lower --version)"
-        )
         progress.notice(
-            f"The code reads in only {result.score:.0%} of the camera-like tries. {cure}, "
-            "or print it large and test it."
+            f"The code reads in only {result.score:.0%} of the camera-like tries. "
+            "Raise --robustness, or print it large and test it."
         )

@@ -1,7 +1,7 @@
 """A code from a picture, by steering and projection alone."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from genkit.diffusion.settings import LARGEST_SIDE, Size
 from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.grid import Grid, grey_of
+from genkit.qr.region import Region
 from genkit.qr.search import search, versions_for
 from genkit.qr.settings import CodeSettings, Fit, Placement
 from genkit.qr.structure import side_of
@@ -42,7 +43,10 @@ def from_picture(
             f"{math.ceil(_FEWEST * (side_of(versions[0]) + 2 * _BORDER))}. Raise --size or --scale."
         )
     salient = saliency(canvas)
-    candidates = search(payload, grey_of(canvas), salient, grid_for, roomy, settings)
+    region = Region.around(grid_for(side_of(roomy[0])), canvas.size)
+    seen = grey_of(region.crop(canvas)), region.crop_map(salient)
+    found = search(payload, *seen, lambda side: region.local(grid_for(side)), roomy, settings)
+    candidates = [replace(one, grid=grid_for(one.symbol.side)) for one in found]
     finished = finish(canvas, payload, candidates, salient, settings.robustness)
     recipe = new_recipe(
         "qrart",

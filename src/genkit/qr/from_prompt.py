@@ -22,8 +22,10 @@ from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.grid import Grid, grey_of
 from genkit.qr.guidance import Guided, controlled, misread
+from genkit.qr.opening import scanning_weight_for
+from genkit.qr.region import Region
 from genkit.qr.search import Candidate, search
-from genkit.qr.settings import CodeSettings, Guidance, Method
+from genkit.qr.settings import KERNEL_SUM, CodeSettings, Guidance, Method
 from genkit.qr.structure import Level, Role, data_capacity
 from genkit.qr.symbol import Symbol
 from genkit.runtime import keeping
@@ -54,6 +56,7 @@ class Painter:
     def __init__(self, model: Model, controlnet: Checkpoint) -> None:
         self.model, self._controlnet_name = model, controlnet.name
         self._files = model.files + controlnet.describe_files()
+        self._scanning_weight = scanning_weight_for(controlnet)
         setup = model.hardware, model.choice.compiled
         self.controlnet: Any = keeping.kept(
             "controlnet",
@@ -86,7 +89,7 @@ class Painter:
             payload=payload,
             controlnet=self._controlnet_name,
             code=asdict(code),
-            guidance=asdict(replace(guidance, control_scale=self._scale(guidance))),
+            guidance=asdict(self._settled(guidance)) | {"kernel_sum": KERNEL_SUM},
             module_errors=round(painting.module_errors, 4),
             **finished.describe(),
         )
@@ -101,7 +104,7 @@ class Painter:
         code: CodeSettings,
         guidance: Guidance,
     ) -> Painting:
-        model = self.model
+        model, guidance = self.model, self._settled(guidance)
         symbol = first_symbol(payload, code)
         size, grid = canvas_for(model, sampling.size, symbol.side)
         plan = model.plan(replace(sampling, size=size), _STEPS, Sampler.DDIM)
@@ -114,8 +117,10 @@ class Painter:
         with torch.no_grad():
             first_stage = to_image(model.decode(latents))
         if guidance.method is Method.SRPG:
-            seen = grey_of(first_stage), saliency(first_stage)
-            symbol = search(payload, *seen, lambda _: grid, [symbol.version], code)[0].symbol
+            region = Region.around(grid, first_stage.size)
+            seen = grey_of(region.crop(first_stage)), region.crop_map(saliency(first_stage))
+            found = search(payload, *seen, lambda _: region.local(grid), [symbol.version], code)
+            symbol = found[0].symbol
             predictor = self.predictor(text, plan, grid, symbol, guidance)
             predictor = Guided(model, predictor, grid, symbol, guidance, reference=latents)
             latents = denoise(model, predictor, plan, seed, Start(latents, guidance.strength))
@@ -129,6 +134,12 @@ class Painter:
         """The ControlNet and the U-Net, shown the symbol."""
         control, scale = _control_picture(plan.size, grid, symbol), self._scale(guidance)
         return controlled(self.model, self.controlnet, text, control, scale, plan.guidance)
+
+    def _settled(self, guidance: Guidance) -> Guidance:
+        """With nothing left to the models' own defaults."""
+        if guidance.scanning_weight is None and guidance.method is not Method.CONTROLNET:
+            guidance = replace(guidance, scanning_weight=self._scanning_weight)
+        return replace(guidance, control_scale=self._scale(guidance))
 
     def _scale(self, guidance: Guidance) -> float:
         if guidance.control_scale is not None:

@@ -1,8 +1,8 @@
 """Noise predictors that draw a picture under a QR symbol: ControlNet, and guidance on top of it."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from genkit.diffusion.model import Model
 from genkit.diffusion.text import Conditioning
 from genkit.qr import loss
 from genkit.qr.grid import Grid
-from genkit.qr.settings import Guidance
+from genkit.qr.settings import SCANNING_WEIGHT, Guidance
 from genkit.qr.structure import Bits, Role
 from genkit.qr.symbol import Symbol
 
@@ -52,9 +52,21 @@ def controlled(
             }
             return model.predict(latents, step.timestep, part, **residuals)
 
-        return guide(model, run, guidance)
+        with _checkpointed([model.unet, controlnet] if model.choice.low_memory else []):
+            return guide(model, run, guidance)
 
     return predict
+
+
+@contextmanager
+def _checkpointed(networks: list[Any]) -> Iterator[None]:
+    """A gradient recomputes their activations. Only for a while: a batch shares its U-Net with
+    methods whose hooks must run once."""
+    with ExitStack() as stack:
+        for network in networks:
+            network.enable_gradient_checkpointing()
+            stack.callback(network.disable_gradient_checkpointing)
+        yield
 
 
 def decoder_features(model: Model, latents: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -106,9 +118,9 @@ class Guided:
         if self.symbol.correctable(wrong) and not wrong[self.symbol.roles != Role.DATA].any():
             return prediction.detach()
         light = torch.from_numpy(~self.symbol.dark).to(pixels.device)
-        total = self.settings.scanning_weight * loss.scanning_loss(
-            _modules(pixels, self.grid), light
-        )
+        weight = self.settings.scanning_weight
+        weight = SCANNING_WEIGHT if weight is None else weight
+        total = loss.scanning_loss(_modules(pixels, self.grid), light, weight)
         if self._reference_features:
             distance = loss.perceptual_loss(features, self._reference_features)
             total = total + self.settings.perceptual_weight * distance

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genkit.qr.grid import LUMA
+from genkit.qr.settings import KERNEL_SUM
 
 _DARK_BELOW, _LIGHT_ABOVE = 0.45, 0.65
 
@@ -32,7 +33,7 @@ def pixel_error(grey: Tensor, light: Tensor) -> Tensor:
 
 
 def centre_weights(module: int) -> Tensor:
-    """W: a Gaussian with σ = 1.5 pixels in 20, cut off at a tenth of its peak."""
+    """W / ΣW: a Gaussian with σ = 1.5 pixels in 20, cut off at a tenth of its peak."""
     along = (torch.arange(module) - (module - 1) / 2) / (0.075 * module)
     exponent = -0.5 * (along[:, None] ** 2 + along**2)
     weights = (exponent - exponent.max()).exp()
@@ -40,13 +41,15 @@ def centre_weights(module: int) -> Tensor:
     return weights / weights.sum()
 
 
-def scanning_loss(modules: Tensor, light: Tensor) -> Tensor:
-    """SRL: the mean over modules of φ · Σ W·E, where φ is 0 once a module's centre is right."""
+def scanning_loss(modules: Tensor, light: Tensor, weight: float = 1) -> Tensor:
+    """λ₁·SRL: the mean over modules of φ · Σ W·E, where φ is 0 once a module's centre is right.
+
+    W has the authors' sum whatever the module's size, so λ₁ has their meaning at every size.
+    """
     unfinished = pixel_error(centres(modules.detach()), light) > 0
     errors = pixel_error(modules, light[..., None, None])
-    return (
-        unfinished * (errors * centre_weights(modules.shape[-1]).to(errors)).sum((-2, -1))
-    ).mean()
+    by_module = (errors * centre_weights(modules.shape[-1]).to(errors)).sum((-2, -1))
+    return weight * KERNEL_SUM * (unfinished * by_module).mean()
 
 
 def perceptual_loss(features: Sequence[Tensor], reference: Sequence[Tensor]) -> Tensor:

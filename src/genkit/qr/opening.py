@@ -3,8 +3,8 @@
 from genkit.checkpoint import families
 from genkit.checkpoint.model import ROOT, Checkpoint
 from genkit.checkpoint.reading import open_checkpoint
-from genkit.diffusion.card import read_card
-from genkit.qr.settings import DEFAULT_CONTROLNET
+from genkit.diffusion.card import CARD_FILE, read_card
+from genkit.qr.settings import DEFAULT_CONTROLNET, SCANNING_WEIGHT
 from genkit.runtime.errors import InputError
 
 
@@ -27,4 +27,15 @@ def open_controlnet(model: Checkpoint, name: str | None = None) -> Checkpoint:
             f"{controlnet.name} was made for another architecture than {model.name} "
             f"({families.describe(model)}). Name one that fits with --controlnet."
         )
+    scanning_weight_for(controlnet)
     return controlnet
+
+
+def scanning_weight_for(controlnet: Checkpoint) -> float:
+    """The λ₁ in its own card, or else the authors'."""
+    weight = controlnet.config(CARD_FILE).get("scanning_weight", SCANNING_WEIGHT)
+    if not isinstance(weight, int | float):
+        raise InputError(
+            f"{CARD_FILE} in {controlnet.name} is damaged: scanning_weight is not a number."
+        )
+    return float(weight)

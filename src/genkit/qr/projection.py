@@ -9,6 +9,7 @@ from PIL import Image
 
 from genkit.qr.grid import LUMA, Grid, grey_of, local_mean
 from genkit.qr.markers import with_markers
+from genkit.qr.region import Region
 from genkit.qr.scanner_model import Risk, ScannerModel
 from genkit.qr.strength import Strength
 from genkit.qr.structure import Floats, Role
@@ -27,7 +28,25 @@ _JUST_VISIBLE = 0.03  # in grey, on a flat area
 def project(
     picture: Image.Image, grid: Grid, symbol: Symbol, salient: Floats, strength: Strength
 ) -> Image.Image:
-    original = grey_of(picture)
+    region = Region.around(grid, picture.size)
+    grey = grey_of(region.crop(picture))
+    change = _change(grey, region.local(grid), symbol, region.crop_map(salient), strength)
+    projected = picture.copy()
+    if region.size == region.extent:
+        projected.paste(with_grey(picture.crop(region.box), change), region.box)
+        return projected
+    # As a share of the way to white or black, a change also flattens the finer texture.
+    room = np.maximum(np.where(change > 0, 1 - grey, grey), 1 / 255)
+    for box, share in region.enlarged_strips(change / room):
+        strip = picture.crop(box)
+        projected.paste(with_grey(strip, share * abs((share > 0) - grey_of(strip))), box)
+    return projected
+
+
+def _change(
+    original: Floats, grid: Grid, symbol: Symbol, salient: Floats, strength: Strength
+) -> Floats:
+    """How much lighter each pixel must be."""
     grey = with_markers(
         _with_raised_blacks(original, grid, symbol, strength), grid, symbol, strength
     )
@@ -44,7 +63,8 @@ def project(
         Risk(symbol, strength.margin, strength.budget),
         _least_amounts(grey, push, grid, symbol),
     )
-    return with_grey(picture, grey + amounts[owner] * push - original)
+    change: Floats = grey + amounts[owner] * push - original
+    return change
 
 
 def _with_raised_blacks(grey: Floats, grid: Grid, symbol: Symbol, strength: Strength) -> Floats:
@@ -107,6 +127,4 @@ def with_grey(picture: Image.Image, change: Floats) -> Image.Image:
     room = np.where(chroma > 0, 1 - after, after) / np.maximum(abs(chroma), 1e-6)
     fit = np.minimum(np.minimum(room[:, :1], room[:, 1:2]), np.minimum(room[:, 2:], 1))
     pixels[touched] = ((after + fit * chroma) * 255).round().clip(0, 255)
-    changed = Image.fromarray(pixels)
-    changed.info = picture.info
-    return changed
+    return Image.fromarray(pixels)

@@ -8,6 +8,7 @@ from PIL import Image
 from qrcode import util
 
 from genkit.qr import decoders, locating, steering, structure, symbol
+from genkit.qr.confirming import Verdict, check_message
 from genkit.qr.grid import Grid, grey_of, local_mean
 from genkit.qr.search import Candidate
 from genkit.qr.structure import Bits, Floats, Level, Role
@@ -23,15 +24,16 @@ _RESEMBLES = 0.8  # the share of the picture's contrast that must agree with the
 class Recognised:
     payload: str
     own: Candidate  # its cost is the share of the picture's contrast that goes against it
-    decoded: bool  # False: the payload is only what the caller said
+    confirmed: bool  # False: the payload is only what the caller said
 
 
 def recognise(
-    picture: Image.Image, payload: str | None, standard_padding: bool = False
+    picture: Image.Image, payload: str | None, standard_padding: bool = False, trusted: bool = False
 ) -> Recognised:
     """The picture's own symbol on its grid.
 
     Without `payload`, it is read from the modules, which often works where a decoder does not.
+    Unless it is `trusted`, a `payload` that they do not give must not contradict them.
     """
     small = picture.convert("L")
     small.thumbnail((_WORKING_SIDE, _WORKING_SIDE), Image.Resampling.BOX)
@@ -46,12 +48,12 @@ def recognise(
     if payload is None:
         raise InputError(f"Nothing in the picture decodes. Say its text with --url. {_UPRIGHT}")
     found = [
-        Candidate(one, grid, steering.mismatch(one, wish) / float(abs(wish).sum() + 1e-6))
+        (Candidate(one, grid, steering.mismatch(one, wish) / float(abs(wish).sum() + 1e-6)), bits)
         for grid, turns in grids[:3]
         for wish in [locating.darkness(grey, grid, blur=0.2)]
-        for one in _symbols(payload, (grid.side - 17) // 4, turns, wish, standard_padding)
+        for one, bits in _symbols(payload, (grid.side - 17) // 4, turns, wish, standard_padding)
     ]
-    best = min(found, key=lambda candidate: candidate.cost, default=None)
+    best, message = min(found, key=lambda pair: pair[0].cost, default=(None, None))
     if best is None or best.cost > 1 - _RESEMBLES:
         raise InputError(
             f"Found no grid of modules that says '{payload}'. {_UPRIGHT} "
@@ -61,8 +63,16 @@ def recognise(
     grid = locating.refine(
         best.grid, lambda g: locating.agreement(locating.darkness(grey, g), dark)
     )
+    verdict = Verdict.CONFIRMED
+    if read is None and not trusted and message is not None:
+        verdict = check_message(grid.sample(grey, 0.2), best.symbol, message)
+    if verdict is Verdict.CONTRADICTED:
+        raise InputError(
+            f"The code does not decode, and its modules contradict '{payload}'. Check --url for "
+            "a typo. To make a new code from the picture, use --image."
+        )
     own = Candidate(best.symbol, grid.scaled(picture.width / small.width), best.cost)
-    return Recognised(payload, own, decoded=read is not None)
+    return Recognised(payload, own, verdict is Verdict.CONFIRMED)
 
 
 def _decode(plain: Symbol) -> list[str]:
@@ -85,19 +95,21 @@ def _readings(grey: Floats, grid: Grid, turns: int) -> Iterator[str]:
 
 def _symbols(
     payload: str, version: int, turns: int, wish: Floats, standard_padding: bool
-) -> Iterator[Symbol]:
-    """Every symbol that the maker might have used, and those that are closer still."""
+) -> Iterator[tuple[Symbol, Bits | None]]:
+    """Every symbol that the maker might have used, with its message, and those that are closer
+    still. One without a message is the picture's own spelling of the payload."""
     paddings = [steering.ALL_FIXED] if standard_padding else [steering.ALL_FIXED, None]
     for level in Level:
         for message in _messages(payload, version):
             if len(message) <= structure.data_capacity(version, level):
                 for fixed in paddings:
-                    yield from steering.candidates(message, version, level, turns, wish, fixed)
+                    for one in steering.candidates(message, version, level, turns, wish, fixed):
+                        yield one, message
         # Whatever its segments and encoding: the codeword that the clearest modules spell.
         spelled = steering.candidates(np.zeros(0, bool), version, level, turns, wish, fixed=0)
         closest = min(spelled, key=lambda one: steering.mismatch(one, wish))
         if not standard_padding and _decode(closest) == [payload]:
-            yield closest
+            yield closest, None
 
 
 def _messages(payload: str, version: int) -> list[Bits]:

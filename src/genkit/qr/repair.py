@@ -4,7 +4,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from genkit.diffusion.settings import LARGEST_SIDE
-from genkit.qr import decoders
 from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.recognising import recognise
@@ -15,21 +14,29 @@ from genkit.qr.structure import Level
 from genkit.qr.symbol import smallest_version
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
-from genkit.runtime.pictures import read_picture
+from genkit.runtime.pictures import open_picture, read_picture
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
 
 _HEAD_START = 0.2
 
 
-def repair(path: Path, payload: str | None = None, settings: CodeSettings | None = None) -> Picture:
-    settings = settings or CodeSettings()
+def check_repair(path: Path, payload: str | None, settings: CodeSettings) -> None:
+    """All that can be refused before a pixel is decoded."""
     if settings.version or settings.level:
         raise InputError("--repair keeps the code's own version and level. Leave them out.")
     if payload is not None:
         smallest_version(payload, Level.L)
+    with open_picture(path) as header:
+        if header.width * header.height > LARGEST_SIDE**2:
+            raise InputError(
+                f"{path} is over the limit of 67 megapixels for --repair. Scale it down."
+            )
+
+
+def repair(path: Path, payload: str | None = None, settings: CodeSettings | None = None) -> Picture:
+    settings = settings or CodeSettings()
+    check_repair(path, payload, settings)
     picture = read_picture(path)
-    if picture.width * picture.height > LARGEST_SIDE**2:
-        raise InputError(f"{path} is over the limit of 67 megapixels for --repair. Scale it down.")
     before = scan(picture, payload)
     if before.payload is not None and payload not in (None, before.payload):
         raise InputError(
@@ -38,14 +45,15 @@ def repair(path: Path, payload: str | None = None, settings: CodeSettings | None
     if any(before.as_saved) and before.score >= required_score(settings.robustness):
         progress.notice(f"{path} already scans well ({before.score:.0%}), so it needed no change.")
         mended, payload = picture, before.payload
-        details = {"score": round(before.score, 3), "decoders": list(decoders.available())}
+        details = before.describe()
     else:
-        found = recognise(picture, payload or before.payload, settings.standard_padding)
+        decoded = before.payload is not None
+        found = recognise(picture, payload or before.payload, settings.standard_padding, decoded)
         payload = found.payload
-        if not (found.decoded or before.payload):
+        if not found.confirmed:
             progress.notice(
-                f"Nothing decoded, so the text could not be checked. It is now '{payload}'. "
-                f"{1 - found.own.cost:.0%} of the picture agreed; a sound code is near 100%."
+                "Nothing decoded, and too little of the code's parity is left, so the text could "
+                f"not be checked in full. It is now '{payload}'."
             )
         finished = finish(
             picture, payload, [found.own], saliency(picture), settings.robustness, _HEAD_START

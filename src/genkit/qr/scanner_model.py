@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from genkit.qr.camera import zoom_for
 from genkit.qr.grid import Grid, box_filter
 from genkit.qr.scanning import AIM
 from genkit.qr.structure import Floats, Role
@@ -29,9 +30,9 @@ class Reader:
     peak: float  # 0: it thresholds at the mean, as zbar does; more: at mid-range, as zxing does
 
 
-def readers(frame: float, miss: float) -> list[Reader]:
+def readers(frame: float, zoom: float, miss: float) -> list[Reader]:
     """For a camera whose picture is `frame` modules across. Blur and zbar's window grow with it."""
-    soft, wide = 0.0048 * frame, 0.3 * frame
+    soft, wide = 0.0048 * frame / zoom, 0.3 * frame
     return [
         Reader(soft, (0, 0), wide, _WHITE, 0),
         Reader(soft, (0, 0), _NARROW, _WHITE, _MID_RANGE),
@@ -59,7 +60,7 @@ class ScannerModel:
         mean, push_mean = wider.sample(grey), grid.sample(push)
         on_picture = wider.sample(np.ones_like(grey))
         offsets, gains, sways, filters = [], [], [], []
-        for reader in readers(frame, miss):
+        for reader in readers(frame, zoom_for(grid.side), miss):
             seen = grid.sample(grey, reader.blur, reader.shift)
             gain = grid.sample(push, reader.blur, reader.shift)
             level = mean.copy()

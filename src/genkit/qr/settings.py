@@ -7,6 +7,9 @@ from genkit.qr.structure import LARGEST_VERSION, Level
 from genkit.runtime.errors import InputError, require_range
 
 DEFAULT_CONTROLNET = "monster-labs/control_v1p_sd15_qrcode_monster/v2"
+SCANNING_WEIGHT = 500.0  # the authors' λ₁
+# Of their Gaussian on a module, which peaks at 1: σ = 1.5 pixels, cut off below 0.1.
+KERNEL_SUM = 14.234
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,25 @@ class Method(StrEnum):
     CONTROLNET = "controlnet"
 
 
+# The settings of `Guidance` that only some methods use.
+METHOD_SETTINGS = {
+    Method.SRPG: ("scanning_weight", "perceptual_weight", "strength"),
+    Method.SRG: ("scanning_weight",),
+    Method.CONTROLNET: (),
+}
+
+
+def require_used(method: Method, setting: str) -> None:
+    users = [one for one in Method if setting in METHOD_SETTINGS[one]]
+    if users and method not in users:
+        raise InputError(f"--{setting.replace('_', '-')} goes with --method {' or '.join(users)}.")
+
+
 @dataclass(frozen=True)
 class Guidance:
     method: Method = Method.SRPG
     control_scale: float | None = None
-    scanning_weight: float = 500  # λ₁
+    scanning_weight: float | None = None  # λ₁; by default the ControlNet's own, or the authors'
     perceptual_weight: float = 100  # λ₂; the paper's 3 is for LPIPS, and does nothing here
     strength: float = 0.6  # the share of the steps that the second stage runs again
 
@@ -58,11 +75,6 @@ class Guidance:
         require_range("--scanning-weight", self.scanning_weight, 0, 100_000)
         require_range("--perceptual-weight", self.perceptual_weight, 0, 100_000)
         require_range("--strength", self.strength, 0.01, 1)
-        two_stages = self.perceptual_weight, self.strength
-        if self.method is not Method.SRPG and two_stages != (
-            Guidance.perceptual_weight,
-            Guidance.strength,
-        ):
-            raise InputError("--perceptual-weight and --strength go with --method srpg.")
-        if self.method is Method.CONTROLNET and self.scanning_weight != Guidance.scanning_weight:
-            raise InputError("--scanning-weight goes with --method srg or srpg.")
+        for name in METHOD_SETTINGS[Method.SRPG]:
+            if getattr(self, name) != getattr(Guidance, name):
+                require_used(self.method, name)

@@ -15,7 +15,7 @@ _DOUBTERS = 2  # the narrowest threshold doubts the middle of any solid area, ev
 def weak_map(picture: Image.Image, payload: str | None) -> Image.Image:
     """Red: most modelled scanners misread the module. Amber: some do, or nearly do."""
     shown = ImageOps.contain(picture, (_SIDE, _SIDE))
-    own = recognise(shown, payload).own
+    own = recognise(shown, payload, trusted=True).own
     grey, grid, strength = grey_of(shown), own.grid, Strength.at(0.5)
     scanner = ScannerModel(grey, np.zeros_like(grey), grid, own.symbol, strength.miss)
     margins = scanner.margins(np.zeros((grid.side, grid.side), np.float32))

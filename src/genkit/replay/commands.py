@@ -12,7 +12,7 @@ from genkit.batch.calls import Call, Option
 from genkit.diffusion.settings import DEFAULT_MODEL
 from genkit.dualopt.settings import DEFAULT_GROUNDING
 from genkit.person import estimators, runs
-from genkit.qr.settings import DEFAULT_CONTROLNET
+from genkit.qr.settings import DEFAULT_CONTROLNET, KERNEL_SUM, METHOD_SETTINGS, Method
 from genkit.replay.finding import Finder
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Recipe
@@ -146,7 +146,9 @@ def _layout(draft: _Draft) -> None:
 def _qrart(draft: _Draft) -> None:
     recipe = draft.recipe
     draft.add("--url", recipe["payload"])
-    draft.copy(recipe["code"], "robustness version level standard_padding")
+    draft.copy(recipe["code"], "robustness standard_padding")
+    if "--repair" not in draft.asked.names:
+        draft.copy(recipe["code"], "version level")
     source = next((name for name in ("repair", "image") if name in recipe), "prompt")
     if draft.asked.names & {"--repair", "--image", "--prompt"} - {f"--{source}"}:
         return  # the rest is about a source that the user has replaced
@@ -161,9 +163,11 @@ def _qrart(draft: _Draft) -> None:
         _sampled(draft)
         draft.add("--prompt", recipe["prompt"])
         draft.model("--controlnet", recipe["controlnet"])
-        draft.copy(
-            recipe["guidance"], "method control_scale scanning_weight perceptual_weight strength"
-        )
+        guidance = dict(recipe["guidance"])
+        if "kernel_sum" not in guidance:  # up to 0.2.0, the scanning loss's kernel summed to 1
+            guidance["scanning_weight"] /= KERNEL_SUM
+        own = METHOD_SETTINGS[Method(guidance["method"])]
+        draft.copy(guidance, " ".join(["method", "control_scale", *own]))
 
 
 def _scan(draft: _Draft) -> None:

@@ -1,6 +1,7 @@
 """Trains every part of the miniature in turn and saves it. Run it again to resume."""
 
 import argparse
+import json
 import logging
 import shutil
 from collections.abc import Callable
@@ -28,6 +29,7 @@ CARD = Card(
     detector=JUDGE,
     vocabulary=words.vocabulary(),
 )
+CONTROLNET_CARD = {"version": CARD.version, "scanning_weight": 35}
 
 Network = TypeVar("Network")
 
@@ -81,7 +83,9 @@ def save_controlnet(work: Path) -> None:
     controlnet.set_attn_processor(AttnProcessor())
     losses = partial(control.losses, controlnet, frozen)
     train(controlnet, losses, Schedule(1000, 1.5e-3), work / "controlnet.pt")
-    _stored(controlnet).save_pretrained(BUILT_IN / "mini-controlnet")
+    folder = BUILT_IN / "mini-controlnet"
+    _stored(controlnet).save_pretrained(folder)
+    (folder / CARD_FILE).write_text(json.dumps(CONTROLNET_CARD, indent=2) + "\n")
 
 
 def save_judge(work: Path) -> None:
