@@ -78,7 +78,8 @@ def finish(
             else "did not scan"
         )
         raise GenkitError(
-            f"The code {how}, so nothing was saved. Try a larger --size or a shorter --url."
+            f"The code {how}, so nothing was saved. Give it more pixels (--size, or a larger "
+            "picture to repair) or a shorter --url."
         )
     _advise(best.scan)
     return best
