@@ -19,6 +19,7 @@ from genkit.diffusion.settings import Sampling
 from genkit.qr import camera, decoders, finishing, region
 from genkit.qr.from_picture import from_picture
 from genkit.qr.from_prompt import Painter, canvas_for, first_symbol
+from genkit.qr.guidance import decoder_features
 from genkit.qr.projection import with_grey
 from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
 from genkit.runtime.models import BUILT_IN
@@ -382,32 +383,47 @@ def test_a_large_picture_is_worked_on_at_a_small_size(scale, monkeypatch):
     assert np.array_equal(np.array(made.image)[:, :300], noise[:, :300])
 
 
-def test_low_memory_keeps_few_activations_and_gives_the_same_gradient(mini):
-    def gradient_and_bytes_kept(model):
-        painter = Painter(model, open_checkpoint("mini-controlnet"))
-        symbol = first_symbol(URL, CodeSettings())
-        size, grid = canvas_for(model, None, symbol.side)
-        plan, text = model.plan(Sampling(size=size)), model.embed("a turtle", "")
-        predict = painter.predictor(text, plan, grid, symbol, Guidance())
-        shape = 1, model.unet.config.in_channels, *[model.unet.config.sample_size] * 2
-        latents = torch.randn(shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
-        networks, kept = (model.unet, painter.controlnet), []
-        weights = {weight.data_ptr() for one in networks for weight in one.parameters()}
+def gradient_and_bytes_kept(model, networks, function):
+    """Of `function(latents)`; the networks' own weights are not counted."""
+    shape = 1, model.unet.config.in_channels, *[model.unet.config.sample_size] * 2
+    latents = torch.randn(shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    weights, kept = {weight.data_ptr() for one in networks for weight in one.parameters()}, []
 
-        def keep(tensor):
-            kept.append(0 if tensor.data_ptr() in weights else tensor.nbytes)
-            return tensor
+    def keep(tensor):
+        kept.append(0 if tensor.data_ptr() in weights else tensor.nbytes)
+        return tensor
 
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            prediction = predict(latents, SimpleNamespace(timestep=torch.tensor(500)))
-        assert not any(one.is_gradient_checkpointing for one in networks)
-        return torch.autograd.grad(prediction.square().sum(), latents)[0], sum(kept)
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        outputs = function(latents)
+    total = sum(output.square().sum() for output in outputs)
+    return torch.autograd.grad(total, latents)[0], sum(kept)
 
-    usual, all_bytes = gradient_and_bytes_kept(mini)
-    frugal = replace(mini, choice=replace(mini.choice, low_memory=True))
-    recomputed, few_bytes = gradient_and_bytes_kept(frugal)
+
+def through_the_denoiser(model):
+    painter = Painter(model, open_checkpoint("mini-controlnet"))
+    symbol = first_symbol(URL, CodeSettings())
+    size, grid = canvas_for(model, None, symbol.side)
+    plan, text = model.plan(Sampling(size=size)), model.embed("a turtle", "")
+    predict = painter.predictor(text, plan, grid, symbol, Guidance())
+    step, networks = SimpleNamespace(timestep=torch.tensor(500)), (model.unet, painter.controlnet)
+    return gradient_and_bytes_kept(model, networks, lambda latents: [predict(latents, step)])
+
+
+def through_the_decoder(model):
+    def decode(latents):
+        decoded, features = decoder_features(model, latents)
+        return [decoded, *features]
+
+    return gradient_and_bytes_kept(model, [model.vae], decode)
+
+
+@pytest.mark.parametrize("measure", [through_the_denoiser, through_the_decoder])
+def test_low_memory_keeps_few_activations_and_gives_the_same_gradient(mini, measure):
+    usual, all_bytes = measure(mini)
+    recomputed, few_bytes = measure(replace(mini, choice=replace(mini.choice, low_memory=True)))
     assert few_bytes < all_bytes / 3
     torch.testing.assert_close(recomputed, usual, rtol=1e-3, atol=1e-3)
+    assert measure(mini)[1] == all_bytes  # the networks are as they were
 
 
 def test_the_scanning_weight_is_the_controlnets_own_or_else_the_authors():

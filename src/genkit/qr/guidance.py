@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from genkit.diffusion.generate import guide
 from genkit.diffusion.loop import Predictor, Step
@@ -74,6 +76,9 @@ def decoder_features(model: Model, latents: Tensor) -> tuple[Tensor, list[Tensor
     features: list[Tensor] = []
     decoder = model.vae.decoder
     with ExitStack() as hooks:
+        if model.choice.low_memory:  # the gradient then holds one tile's activations, not all
+            decoder.forward = partial(checkpoint, decoder.forward, use_reentrant=False)
+            hooks.callback(delattr, decoder, "forward")
         for block in (decoder.mid_block, *decoder.up_blocks[:-2]):
             hooks.enter_context(block.register_forward_hook(lambda *call: features.append(call[2])))
         return model.decode(latents), features
