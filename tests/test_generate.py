@@ -45,7 +45,9 @@ def pipeline():
 )
 def test_the_same_picture_as_diffusers(mini, pipeline, sampler, schedule):
     model = replace(mini, scheduler_config=mini.scheduler_config | schedule)
-    ours = generate(model, "a cat", 5, Sampling("a dog", 6, 4.0, Size(64, 48), sampler)).image
+    ours = generate(
+        model, "a cat", 5, Sampling("a dog", 6, 4.0, Size(64, 48), sampler, stored_spacing=True)
+    ).image
     pipeline.scheduler = SCHEDULERS[sampler].from_config(model.scheduler_config)
     theirs = pipeline(
         "a cat", 48, 64, 6, negative_prompt="a dog", guidance_scale=4.0,

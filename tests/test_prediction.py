@@ -6,6 +6,7 @@ from pathlib import Path
 import diffusers
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from genkit.checkpoint import families
@@ -14,6 +15,7 @@ from genkit.diffusion.loop import denoise
 from genkit.diffusion.model import Model
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling
 from genkit.runtime.device import Precision
+from genkit.runtime.recipe import Picture, describe_picture
 from tests import random_models
 from tests.conftest import genkit
 from tests.random_models import pixels, read_json
@@ -207,3 +209,18 @@ def test_take_finite_does_not_advise_itself():
     run = genkit("merge", model("a", 0, spoilt), model("b", 1, spoilt), "--take-finite")
     run.refused(LAST, "NaN")
     assert "--take-finite" not in run.err
+
+
+def test_a_recipe_from_0_2_0_replays_with_the_spacing_that_it_had():
+    put(
+        copy_of_mini() / SCHEDULER,
+        read_json(Path("mine", SCHEDULER)) | {"timestep_spacing": "leading"},
+    )
+    draw = "generate", "a cat", "-m", "mine", "-s", 1, "--steps", 3
+    old, new = genkit(*draw, "--stored-spacing").path, genkit(*draw).path
+    recipe = describe_picture(old)["recipe"]
+    del recipe["sampling"]["stored_spacing"]
+    Picture(Image.open(old), recipe).save(Path("old.png"))
+    assert Image.open(old).tobytes() != Image.open(new).tobytes()
+    for picture in ("old.png", new):
+        assert genkit("replay", picture, "--json").record["identical"]

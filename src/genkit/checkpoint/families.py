@@ -159,6 +159,7 @@ _SCHEDULER = {
     "clip_sample": False,
     "set_alpha_to_one": False,
     "steps_offset": 1,
+    "timestep_spacing": "leading",
 }
 
 

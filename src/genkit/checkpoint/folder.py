@@ -40,7 +40,7 @@ _OF_A_PROCESSOR = {
 }  # fmt: skip
 _OF_A_MODEL = {
     *_OF_A_NETWORK, *_OF_A_PROCESSOR, _MODULES, "sentence_bert_config.json",
-    "config_sentence_transformers.json",
+    "config_sentence_transformers.json", "genkit.json",
 }  # fmt: skip
 
 

@@ -126,8 +126,17 @@ def _sampling(
     guidance: Annotated[float | None, option(SAMPLING, "Default: 7.5, or the model's own.")] = None,
     size: SizeText = None,
     sampler: Annotated[Sampler | None, option(SAMPLING, "Default: the method's own.")] = None,
+    stored_spacing: Annotated[
+        bool,
+        option(
+            SAMPLING,
+            "Space the timesteps as the model's scheduler says, as diffusers does.",
+            "--stored-spacing",
+        ),
+    ] = False,
 ) -> Sampling:
-    return Sampling(negative, steps, guidance, None if size is None else Size.parse(size), sampler)
+    sides = None if size is None else Size.parse(size)
+    return Sampling(negative, steps, guidance, sides, sampler, stored_spacing)
 
 
 def _seeds(

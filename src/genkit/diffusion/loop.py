@@ -94,9 +94,13 @@ def denoise(
 
 def _scheduler(model: Model, plan: Plan) -> Any:
     config = {k: v for k, v in model.scheduler_config.items() if k in _NOISE_SCHEDULE}
-    # Each run starts from pure noise. DDIM's default spacing does not, nor Euler's at one step.
-    from_the_end = plan.sampler is Sampler.DDIM or plan.steps == 1
-    config.setdefault("timestep_spacing", "trailing" if from_the_end else "linspace")
+    if not plan.stored_spacing:
+        # Leading starts short of pure noise. So does linspace for DDIM, and for Euler at one step.
+        trained = config.get("timestep_spacing") == "trailing" or config.get(
+            "rescale_betas_zero_snr"
+        )
+        trailing = trained or plan.sampler is Sampler.DDIM or plan.steps == 1
+        config["timestep_spacing"] = "trailing" if trailing else "linspace"
     unclipped = {"clip_sample": False} if plan.sampler is Sampler.DDIM else {}
     kind = getattr(diffusers, _SCHEDULERS[plan.sampler])
     scheduler, _ = kind.from_config(config | unclipped, return_unused_kwargs=True)

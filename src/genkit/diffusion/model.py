@@ -39,6 +39,7 @@ class Plan:
     guidance: float
     size: Size
     sampler: Sampler
+    stored_spacing: bool
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,6 @@ class Model:
     def _scheduled(self, checkpoint: Checkpoint) -> "Model":
         """This model with the checkpoint's noise schedule, which is the same in either layout."""
         config = checkpoint.config(SCHEDULER_CONFIG)
-        # Only trailing says how a model was trained. Leading would start short of pure noise.
-        spacing = config.pop("timestep_spacing", None)
-        if spacing == "trailing" or config.get("rescale_betas_zero_snr"):
-            config["timestep_spacing"] = "trailing"
         if not families.known_prediction(checkpoint):
             measured = replace(checkpoint, prediction=self._measured_prediction(checkpoint))
             config["prediction_type"] = measured.prediction
@@ -138,6 +135,7 @@ class Model:
             else max(sampling.guidance, 1),
             size=size,
             sampler=sampling.sampler or sampler,
+            stored_spacing=sampling.stored_spacing,
         )
 
     def embed(self, prompt: str, negative: str) -> Conditioning:

@@ -54,6 +54,7 @@ class Sampling:
     guidance: float | None = None
     size: Size | None = None
     sampler: Sampler | None = None
+    stored_spacing: bool = False
 
     def __post_init__(self) -> None:
         parse_prompt(self.negative)

@@ -5,7 +5,7 @@ import itertools
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,10 @@ class Suite:
         }
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Name a folder for the pictures.")
+        earlier = self._earlier()
+        if earlier and "stored_spacing" not in earlier and not self.sampling.stored_spacing:
+            as_begun = replace(self.sampling, stored_spacing=True)  # by 0.2.0
+            return replace(self, sampling=as_begun).draw(sets, mixings, seeds)
         checkpoint = open_grounded(self.choice, self.grounding)
         settings = self._settings(checkpoint)
         resumes = self._resumes(settings)
@@ -97,15 +101,18 @@ class Suite:
         }
         return dict(json.loads(json.dumps(settings)))
 
-    def _resumes(self, settings: dict[str, Any]) -> bool:
+    def _earlier(self) -> dict[str, Any] | None:
         path = self.folder / _SETTINGS_FILE
-        if not path.is_file():
+        return parse_recipe(path.read_text(errors="replace"), path) if path.is_file() else None
+
+    def _resumes(self, settings: dict[str, Any]) -> bool:
+        if (earlier := self._earlier()) is None:
             if any((self.folder / kind).exists() for kind in PromptSet):
                 raise InputError(
                     f"{self.folder} has pictures and no {_SETTINGS_FILE}. Use another folder."
                 )
             return False
-        earlier = parse_recipe(path.read_text(errors="replace"), path)
+        earlier.setdefault("stored_spacing", True)
         if changed := [name for name in settings if earlier.get(name) != settings[name]]:
             raise InputError(
                 f"The run in {self.folder} differs in its {', '.join(changed)}. "

@@ -52,8 +52,6 @@ def _in_order(path: Path) -> list[str]:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    if unread := sorted(p.name for p in folder.iterdir() if p.suffix.lower() in (".heic", ".heif")):
-        progress.notice(f"Left out {progress.some(unread)}: save HEIC photos as JPEG.")
     found = [
         p for p in folder.iterdir() if p.suffix.lower() in PICTURE_SUFFIXES and p.name[0] != "."
     ]

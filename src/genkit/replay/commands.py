@@ -113,6 +113,7 @@ def _sampled(draft: _Draft) -> None:
         draft.model("--lora", lora["name"], f":{float(lora['strength']):.17f}")
     draft.copy(model, "dtype low_memory prediction")
     draft.copy(recipe["sampling"], "negative steps guidance sampler")
+    draft.add("--stored-spacing", recipe["sampling"].get("stored_spacing", True))  # as 0.2.0 did
     draft.add("--size", _size(recipe["sampling"]["size"]))
     draft.add("--seed", int(recipe["seed"]))
 

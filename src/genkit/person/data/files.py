@@ -9,7 +9,18 @@ from pathlib import Path
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff")
+PICTURE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".avif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".heic",
+    ".heif",
+)
 MOST_FILES = 2_000_000
 DEEPEST = 7
 _PARSE_FOLDER = re.compile(r".*M_(lip|atr)|image-parse(-v3)?|parses?", re.IGNORECASE)

@@ -13,7 +13,7 @@ from genkit.person.warp.canvas import Canvas, Piece, Texture
 from genkit.person.warp.figure import Figure
 from genkit.person.warp.fitting import Fit, limb_alpha, limb_shadow, shoulders_of
 from genkit.person.warp.garment import Garment, shown_from, worn_garment
-from genkit.person.warp.masks import Field, Mask, ramp
+from genkit.person.warp.masks import Field, Mask
 from genkit.person.warp.skin import Skin
 
 _RIM = 0.016  # torso lengths past a parse's edge that still have the old garment's colour
