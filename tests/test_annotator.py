@@ -1,6 +1,7 @@
 """The built-in annotator, and the commands on bare photos."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -142,8 +143,13 @@ def test_the_three_commands_work_on_bare_photos(backbone):
         made = genkit(command[0], "run", me, *command[1:]).path
         changed = (levels(made) != photo).any(axis=-1)
         assert 0.03 < changed.mean() < 0.4 and not changed[:, :60].any()
-    assert genkit("replay", made, "--json").record["identical"]
     assert not list(Path().glob("*_parse.png"))
+    for path in (me, friend):  # annotating changes nothing until it is corrected
+        assert genkit("annotate", shutil.copy(path, ".")).ok
+    assert (
+        levels(genkit("pose", "run", me.name, "--pose", friend.name).path) == levels(made)
+    ).all()
+    assert genkit("replay", made, "--json").record["identical"]
 
 
 @pytest.mark.hub

@@ -106,7 +106,7 @@ def test_annotations_follow_a_resized_photo_and_refuse_a_cropped_one():
 
 
 def test_a_coloured_rendering_is_not_a_parse():
-    parses.as_picture(saved("a").parse).convert("RGB").save("a_parse.png")
+    saved("a").image.save("a_parse.png")
     with pytest.raises(InputError, match="not a parse"):
         parses.read_indices(Path("a_parse.png"))
 

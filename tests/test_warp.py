@@ -283,3 +283,27 @@ def test_a_blur_loses_fine_contrast():
     assert cloth.fine_contrast(smeared, top, torso) < 0.2 * cloth.fine_contrast(
         donor.image, top, torso
     )
+
+
+def test_a_garment_of_the_wrong_kind_or_on_its_side_is_refused(laid_flat):
+    saved("a")
+    run("--bottom", laid_flat(T_SHIRT, Label.UPPER_CLOTHES)).refused("shows a top", "--top")
+    for name in ("flat.png", "flat_parse.png"):
+        Image.open(name).rotate(90).save(name)
+    run("--top", "flat.png").refused("sideways")
+
+
+def test_an_open_jacket_stays_open_over_a_new_top():
+    wearer = saved("a", jacket=garment(YELLOW, "open", 1.85))
+    saved("b", top=GREEN)
+    old = ndimage.binary_erosion(wearer.parts() == Part.TOP, iterations=3)
+    pixels = levels(run("--top", "b.png").path)[old]
+    assert (pixels.argmax(axis=-1) == 1).all() and pixels[:, 0].max() < 100
+
+
+def test_a_parse_that_an_editor_saved_in_colour_or_renumbered_reads_the_same():
+    parse = saved("a").parse
+    coloured = parses.as_picture(parse).convert("RGB")
+    for picture in (coloured, coloured.quantize(32)):
+        picture.save("edited.png")
+        np.testing.assert_array_equal(parses.read_indices(Path("edited.png")), parse)

@@ -78,6 +78,10 @@ _PART_OF_LABEL = np.array(list(LIP.values()), np.uint8)
 # Of the person's area. Less is a cuff, a collar or a parser's slip.
 _SMALLEST = {Part.TOP: 0.03, Part.BOTTOM: 0.03, Part.JACKET: 0.03, Part.HAIR: 0.01}
 
+_COLOURS = [(0, 0, 0)] + [
+    ImageColor.getrgb(f"hsv({n * 137 % 360},85%,{70 + n % 2 * 30}%)") for n in range(1, len(Label))
+]
+
 
 def lip_number(name: str) -> int | None:
     """The LIP label for a name such as `Upper-clothes`, from LIP's list or ATR's."""
@@ -92,14 +96,30 @@ def read_indices(path: Path) -> NDArray[np.uint8]:
             indices = np.asarray(stored)
         except (OSError, SyntaxError) as error:
             raise InputError(f"{path} is damaged ({error}). Save it again.") from error
-        if stored.mode in ("RGB", "RGBA") and (indices[..., :3] == indices[..., :1]).all():
+        if (by_colour := _by_colour(stored)) is not None:
+            indices = by_colour
+        elif stored.mode in ("RGB", "RGBA") and (indices[..., :3] == indices[..., :1]).all():
             indices = indices[..., 0]  # an editor has saved grey as colour
         if stored.format == "JPEG" or indices.ndim != 2 or indices.max() >= len(LIP):
             raise InputError(
                 f"{path} is not a parse: a palette or grey PNG of label numbers from 0 to 20. "
-                "A coloured rendering of one will not do."
+                "A rendering in another tool's colours will not do."
             )
     return indices.astype(np.uint8)
+
+
+def _by_colour(picture: Image.Image) -> Parse | None:
+    """Editors renumber a palette, or drop it. If every colour is one of ours, that tells."""
+    if picture.mode not in ("P", "RGB", "RGBA"):
+        return None
+    coloured = picture.convert("RGB")
+    found = coloured.getcolors(len(_COLOURS))
+    if not found or not {colour for _, colour in found} <= set(_COLOURS):
+        return None
+    if picture.mode == "P" and picture.getpalette() == [v for colour in _COLOURS for v in colour]:
+        return np.asarray(picture)
+    codes, known = (np.asarray(x, np.int32) @ (65536, 256, 1) for x in (coloured, _COLOURS))
+    return np.asarray(np.argsort(known)[np.searchsorted(np.sort(known), codes)], np.uint8)
 
 
 def share_on_the_person(indices: NDArray[np.uint8], shares: Points) -> float:
@@ -180,8 +200,7 @@ def wearing_order(parts: NDArray[np.uint8], shares: Points) -> list[Part]:
 def as_picture(parse: Parse) -> Image.Image:
     """A palette picture: the numbers for programs, and colours for people."""
     picture = Image.fromarray(parse)
-    colours = [ImageColor.getrgb(f"hsv({n * 137 % 360},85%,{70 + n % 2 * 30}%)") for n in Label]
-    picture.putpalette([0, 0, 0, *(value for colour in colours[1:] for value in colour)])
+    picture.putpalette([value for colour in _COLOURS for value in colour])
     return picture
 
 

@@ -133,7 +133,7 @@ def _stored_points(file: Path, size: Extent) -> Points:
     shares = keypoints.to_shares(pose.points, pose.canvas)
     if (np.abs(shares[keypoints.seen(shares)] - 0.5) > 0.55).any(axis=1).mean() > 0.4:
         raise _misfit(file, size, "the joints lie outside it")
-    return keypoints.to_pixels(shares, size)
+    return pose.points if pose.canvas == size else keypoints.to_pixels(shares, size)
 
 
 def _is_stamped(file: Path, origin: Recipe) -> bool:

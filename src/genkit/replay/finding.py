@@ -20,7 +20,12 @@ class Finder:
     def input(self, described: Recipe, how: str) -> str:
         """`how` says how the user can name it instead."""
         return self._find(
-            described["name"], "input", how, lambda path: _changed_input(path, described)
+            described["name"],
+            "input",
+            how,
+            lambda path: _changed_input(path, described),
+            # Of two copies, the one that has not been annotated since.
+            lambda path: "keypoint_model" in described and photos.keypoints_beside(path).exists(),
         )
 
     def model(self, name: str, how: str, fingerprinted: bool = True) -> str:
@@ -66,7 +71,14 @@ class Finder:
                 return dict(entry["files"])
         return {}
 
-    def _find(self, name: str, what: str, how: str, changed: Callable[[Path], str | None]) -> str:
+    def _find(
+        self,
+        name: str,
+        what: str,
+        how: str,
+        changed: Callable[[Path], str | None],
+        worse: Callable[[Path], bool] = lambda path: False,
+    ) -> str:
         plain = name not in ("", ".", "..") and Path(name).name == name and "\0" not in name
         candidates = [*(folder / name for folder in self._folders), *provenance.places(name)]
         found = [path for path in candidates if plain and (path.is_file() or path.is_dir())]
@@ -75,7 +87,7 @@ class Finder:
                 f"The recipe's {what} {name} is missing. "
                 f"Put it beside the picture, or name it {how}."
             )
-        same = next((path for path in found if not changed(path)), found[0])
+        same = next((path for path in sorted(found, key=worse) if not changed(path)), found[0])
         return self._same(str(same.absolute()), what, how, changed(same))
 
     @staticmethod

@@ -18,6 +18,7 @@ from genkit.person.annotator.grabcut import snapped
 from genkit.person.annotator.head import CELL, CLASSES, Head
 from genkit.person.keypoints import Joint, Points, Pose
 from genkit.person.parses import Label, Parse
+from genkit.person.warp import masks
 from genkit.runtime.device import Hardware
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
@@ -127,8 +128,17 @@ class Annotator:
         parse = np.zeros(image.size[::-1], np.uint8)
         if clothes.sum() > max(0.7 * areas[1:].sum(), _SMALLEST_GARMENT * areas.sum()):
             mask = snapped(1 - look.probabilities[0], image.crop(box))
-            parse[box[1] : box[3], box[0] : box[2]] = mask * _LABEL_OF_CLASS[clothes.argmax()]
+            if _is_garment(mask, 1 - look.probabilities[0]):
+                parse[box[1] : box[3], box[0] : box[2]] = mask * _LABEL_OF_CLASS[clothes.argmax()]
         return parse
+
+
+def _is_garment(mask: NDArray[np.bool_], probability: Floats) -> bool:
+    """The network finds something in most pictures. It is sure of a garment, which is symmetric."""
+    if not mask.any():
+        return False
+    symmetry = max(masks.symmetry(mask), masks.symmetry(mask.T))
+    return symmetry > (0.55 if probability[probability > 0.5].mean() > 0.94 else 0.93)
 
 
 def _array(tensor: Tensor) -> Floats:
@@ -216,7 +226,7 @@ def _pose(look: Look, own: NDArray[np.bool_], size: keypoints.Extent) -> Pose:
     points[confidence < _SURE] = np.nan
     if keypoints.seen(shoulders := points[[Joint.R_SHOULDER, Joint.L_SHOULDER]]).all():
         points[Joint.NECK] = shoulders.mean(axis=0)  # as OpenPose has it
-    return Pose(points, size, confidence)
+    return Pose(points.round(2), size, confidence)  # as its file will have them
 
 
 def _faces_away(look: Look, own: NDArray[np.bool_], pose: Pose) -> bool:

@@ -10,7 +10,6 @@ from PIL import Image
 from genkit.person import backends, keypoints, parses
 from genkit.person.backends import Fitting
 from genkit.person.dior.wardrobe import Outfit
-from genkit.person.parses import Label
 from genkit.person.photos import Photo
 from genkit.person.posing import Poses
 from genkit.person.warp import checks, dressing, masks
@@ -95,10 +94,7 @@ def _pasted(photo: Photo, canvas: Canvas) -> _Drawn:
     left, top, right, bottom = canvas.crop.box
     box, size = np.s_[top:bottom, left:right], (right - left, bottom - top)
     replaced, parse = np.zeros(photo.parse.shape, bool), photo.parse.copy()
-    replaced[box] = parses.resized((canvas.changed & ~canvas.kept).astype(np.uint8), size)
-    # The parse is finer than the canvas's masks.
-    near = parses.resized(masks.dilated(canvas.kept, 1).astype(np.uint8), size) > 0
-    replaced[box] &= ~(near & (photo.parse[box] == Label.HAIR))
+    replaced[box] = masks.resized(255 * canvas.changed.astype(np.uint8), size[::-1]) > 0
     np.copyto(parse[box], parses.resized(canvas.labels, size), where=replaced[box])
     image, opacity = photo.image.copy(), None
     image.paste(Image.fromarray(canvas.levels()), (left, top))

@@ -45,7 +45,9 @@ class Body:
         shoulders = np.where(np.isnan(shoulders), 2 * z[Joint.NECK] - shoulders[::-1], shoulders)
         z[[Joint.R_SHOULDER, Joint.L_SHOULDER]] = shoulders
         if np.isnan(shoulders).any():
-            raise InputError(f"Both shoulders must show in {name}. Use a photo from the front.")
+            raise InputError(
+                f"Both shoulders must show in {name}. Use an upright photo from the front."
+            )
         z[Joint.NECK] = neck = shoulders.mean()
         span = shoulders[1] - shoulders[0]
         if np.isnan(hips).all():

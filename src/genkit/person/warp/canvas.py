@@ -56,7 +56,7 @@ class Canvas:
         self.crop, self.labels = crop, labels.copy()
         self.pixels = crop.full.astype(np.float32)
         self.opacity = (labels > 0).astype(np.float32)
-        self.changed, self.kept = np.zeros((2, *crop.shape), bool)
+        self.changed = np.zeros(crop.shape, bool)
 
     def copy(self) -> "Canvas":
         twin = copy.copy(self)
@@ -108,12 +108,13 @@ class Canvas:
             self.changed |= edges
 
     def restore(self, mask: Mask) -> None:
-        """The photo's own pixels again, with a soft edge outside them."""
-        self.kept = mask
+        """The photo's own pixels again."""
+        self.changed &= ~(mask if self.crop.zoom.max() == 1 else masks.eroded(mask, 1))
         if mask.any():
             window = self._window(mask, 3)
-            alpha = self._enlarged(np.maximum(masks.blurred(mask, 0.8), mask), window)
-            self._blend(window, self.crop.full[window].astype(np.float32), alpha)
+            self._blend(
+                window, self.crop.full[window].astype(np.float32), self._alpha(mask, window)
+            )
 
     def levels(self) -> np.ndarray:
         return np.asarray(cv2.add(self.pixels, (0, 0, 0, 0), dtype=cv2.CV_8U))  # rounds and clips
@@ -148,7 +149,7 @@ class Canvas:
         zoom = float(self.crop.zoom.mean())
         if zoom == 1:
             return self._enlarged(alpha, window)
-        enlarged = self._enlarged(masks.blurred(alpha, 0.6 * min(zoom - 1, 1)), window)
+        enlarged = self._enlarged(masks.blurred(alpha, min(zoom - 1, 1)), window)
         return np.asarray(((enlarged - 0.5) * min(zoom, 2.2) + 0.5).clip(0, 1))
 
     def _blend(self, window: Window, colours: Field, alpha: Field) -> None:

@@ -113,6 +113,14 @@ class LimbChart(Chart):
         u = np.copysign(np.minimum(*distances), masks.mix(across[0], across[1], second))
         return np.asarray(u + 1j * masks.mix(along[0], along[1], second), "c8")
 
+    def unwrapped(self, mask: Mask, outside: bool = False) -> Mask:
+        return np.asarray(super().unwrapped(mask, outside) & self._own_cells)
+
+    @cached_property
+    def _own_cells(self) -> Mask:
+        """Inside a bend, a row runs on into the other bone."""
+        return np.asarray(np.abs(self.to_chart(self._grid).imag - self.rows[:, None]) < 0.15)
+
     def over(self, shape: tuple[int, ...]) -> Places:
         """(u, v) at each pixel of a picture, or `NOWHERE` far from the limb."""
         joints, reach = np.array(self.joints), 0.65 * self.unit

@@ -18,6 +18,7 @@ from genkit.person.warp import masks
 from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
 from genkit.person.warp.charts import STEP, LimbChart, Outline, smoothed
 from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.runtime.errors import InputError
 
 WORKING_UNIT = 240  # pixels of a torso, at most
 _CARRIED = (Label.BAG, Label.SCARF)
@@ -72,7 +73,8 @@ class Figure:
 
         `in_two_pieces` says that the skirt is a dress's lower half, with the ends of its sleeves.
         """
-        assert photo.parse is not None
+        if photo.parse is None:
+            raise InputError(f"{photo.name} was read without its parse, which the warp needs.")
         keypoints.require_upright(photo.points, photo.name)
         self.photo, self.name = photo, photo.name
         unit = Body.of(photo.points, photo.name).unit
@@ -88,7 +90,9 @@ class Figure:
         if in_two_pieces:
             skirt = self.labels == Label.SKIRT
             self.labels[skirt] = Label.DRESS
-            self.labels[skirt & ~self.arms[0].mask & ~self.arms[1].mask] = Label.SKIRT
+            beside = self.body.bare_trunk().depth(self.w) < -0.04
+            cuffs = [arm.mask | beside & (np.abs(arm.w - 1j * WRIST) < 0.17) for arm in self.arms]
+            self.labels[skirt & ~cuffs[0] & ~cuffs[1]] = Label.SKIRT
         self.parts = parses.parts_of(self.labels)
 
     def having(self, *labels: int) -> Mask:
@@ -100,11 +104,14 @@ class Figure:
         """A belt, a necklace or a piece of strap belongs to the garment around it."""
         labels, px = labels.copy(), self.crop.px
         on_body = (labels == 0) & (np.abs(self.w.real) < 0.2) & (np.abs(self.w.imag - 0.35) < 0.55)
-        if (
-            np.sum(coat := labels == Label.COAT)
-            < 0.15 * np.isin(labels, parses.UPPER_GARMENTS).sum()
-        ):
+        chest = (np.abs(self.w.real) < 0.28) & (np.abs(self.w.imag - 0.45) < 0.35)
+        coat, tops = labels == Label.COAT, np.isin(labels, parses.UPPER_GARMENTS)
+        if np.sum(coat & chest) < 0.12 * np.sum(tops & chest):  # sleeves alone are no jacket
             labels[coat] = Label.UPPER_CLOTHES
+        scarf = labels == Label.SCARF
+        if tops.any():  # a scarf hangs from the neck
+            neck = masks.grown(scarf & (np.abs(self.w + 0.1j) < 0.25), scarf)
+            labels[scarf & ~neck] = parses.commonest(labels[tops])
         holes = on_body & ndimage.binary_fill_holes(labels > 0)
         for group in ([Label.PANTS, Label.SKIRT], [Label.COAT], _CARRIED, None):
             for scrap in masks.components(np.isin(labels, group) if group else holes):
@@ -203,7 +210,16 @@ class Figure:
             hidden |= self.having(*parses.UPPER_GARMENTS, Label.SKIRT) | self.in_front
             hidden |= (self.legs[0].mask | self.legs[1].mask) & ~limb.mask
         usual = bare_limb(limb.leg).widened(ease)
-        return Outline.measured(limb.chart, mask & limb.mask, hidden, usual)
+        found = Outline.measured(limb.chart, mask & limb.mask, hidden, usual)
+        first, middle, last = limb.chart.joints
+        if abs(np.angle((last - middle) / (middle - first))) < 0.7:
+            return found
+        # Across a sharp bend, the limb is wider than it will be when straight.
+        clear = np.abs(found.rows - limb.chart.stations[1]) > 0.2
+        low, high = (
+            np.interp(found.rows, found.rows[clear], x[clear]) for x in (found.low, found.high)
+        )
+        return Outline(found.rows, low, high)
 
 
 def _distance(w: Places, last: float) -> Field:

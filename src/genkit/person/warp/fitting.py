@@ -7,7 +7,7 @@ import numpy as np
 from genkit.person import parses
 from genkit.person.parses import Label, Part
 from genkit.person.warp import light, masks
-from genkit.person.warp.body import CROTCH, bare_limb
+from genkit.person.warp.body import CROTCH, SHOULDER, bare_limb
 from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
 from genkit.person.warp.figure import Figure, Limb
@@ -26,7 +26,7 @@ def shoulders_of(figure: Figure) -> Field:
     w, crop = figure.w, figure.crop
     line = figure.body.shoulder_line(w.real - neck_of(figure))
     loose = masks.blurred(figure.having(Label.HAIR, Label.BAG, Label.SCARF), crop.px(0.03))
-    below = w.imag - line + 0.05 * (1 - ramp(loose, 0, 0.5))
+    below = w.imag - line + 0.035 * (1 - ramp(loose, 0, 0.5))
     return crop.edge(np.minimum(below, _near_silhouette(figure, w.imag - 0.15)))
 
 
@@ -35,14 +35,23 @@ def _near_silhouette(figure: Figure, freed: Field) -> Field:
     return np.asarray(figure.depth + 0.006 + 0.5 * np.maximum(freed, 0))
 
 
-def limb_alpha(figure: Figure, side: int, limb: Limb, outline: Outline, end: float) -> Field:
+def limb_alpha(
+    figure: Figure, side: int, limb: Limb, outline: Outline, end: float, slack: float = 0.025
+) -> Field:
+    """`slack` is how far it may stand above the usual line of the shoulders."""
     w, edge = limb.w, figure.crop.edge
     across = outline.across(w, 0.05).clip(-1, 1)
     depth = np.minimum(outline.depth(w), end - 0.015 * across**2 - w.imag)
     if limb.leg:
         return np.asarray(edge(depth) * ramp(figure.w.imag, 1.0, 1.15))
-    cap = 0.15 - np.hypot(w.real, np.minimum(w.imag, 0))
-    depth = np.where(w.imag < 0, np.minimum(depth, cap), depth)
+    radius = float(outline.at(outline.high, np.array(0.03)))
+    cap = max(radius, 0.1) - np.hypot(np.maximum(w.real, 0), np.minimum(w.imag - 0.03, 0) * 0.75)
+    depth = np.where(w.imag < 0.03, np.minimum(depth, cap), depth)
+    shoulder, elbow = figure.body.upright(np.array(limb.chart.joints[:2]))
+    if (elbow - shoulder).imag > 0.3:  # it hangs
+        inward = figure.w.real - shoulder.real + limb.chart.side * SHOULDER * figure.body.breadth
+        line = figure.body.shoulder_line(inward * (1 - 3 * slack)).clip(None, -0.03)
+        depth = np.minimum(depth, np.maximum(figure.w.imag - line + slack, w.imag - 0.3))
     depth = np.minimum(depth, _near_silhouette(figure, (w.imag - 0.08) * limb.shown))
     return np.asarray(edge(depth) * ramp(figure.armhole(w, side), -0.015, 0.01))
 
@@ -68,9 +77,10 @@ class Fit:
         places = self._trunk_places(outline)
         hem = np.interp(places.real, chart.columns, garment.hem)
         if self.hem is not None:
-            hem = self.hem + ((hem - garment.length) * (0.3 if garment.tucked else 1)).clip(
-                -0.02, 0.05
-            )
+            own = (hem - garment.length) * (0.3 if garment.tucked else 1)
+            hem = self.hem + own.clip(-0.02, 0.05)
+        if self.hem is not None or garment.wrap < 1:  # round a body, a straight hem sags and waves
+            hem += 0.03 * np.cos(w.real * 4.5) + 0.005 * np.sin(w.real * 23 + 1) - 0.01
         depth = np.minimum(outline.depth(w), hem - w.imag)
         if garment.part is Part.BOTTOM:
             depth = np.minimum(depth, w.imag - garment.waist - 0.02 * (1 - (w.real / 0.3) ** 2))
@@ -96,6 +106,10 @@ class Fit:
         own = garment.outline.radius * garment.wrap * wearer.body.breadth / garment.breadth
         # Beside the arms, some of a sleeve is easily taken for the trunk.
         own = smoothed(masks.mix(own, np.minimum(own, 1.3 * bare.radius), above_hips), 0.08)
+        flare = bare.rows * (0.2 if garment.label in (Label.COAT, Label.UPPER_CLOTHES) else 0.5)
+        own[bare.rows > 0.6] = (
+            np.minimum.accumulate((own - flare)[bare.rows > 0.6]) + flare[bare.rows > 0.6]
+        )
         waist = (bare.rows > 0.35) & (bare.rows < 0.9)
         size = np.clip(np.median(old.radius[waist] / bare.radius[waist]) / 1.15, 1, 1.5)
         least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius * size, old.radius))
@@ -106,7 +120,9 @@ class Fit:
             least = masks.mix(least, own, ramp(bare.rows, 1, 1.35))
         outline = old.held_between(least, np.maximum(most, least)).widened(0.006)
         if garment.crop is wearer.crop:
-            outline = garment.outline
+            outline = garment.outline.joined(
+                bare.widened(masks.mix(-0.2, 0, ramp(bare.rows, 1.4, 1.2)))
+            )
         if garment.part is not Part.BOTTOM:
             outline = outline.joined(
                 bare.widened(masks.mix(-0.1, 0.03, ramp(bare.rows, 0.4, 0.05)))

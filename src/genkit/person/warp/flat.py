@@ -33,6 +33,8 @@ def flat_garment(photo: Photo, part: Part) -> Garment:
     found = masks.components(masks.opened(labels > 0, max(crop.shape) / 100))
     if not found or min(cv2.boundingRect(found[0].astype(np.uint8))[2:]) < 30:
         raise InputError(f"The garment in {photo.name} is too small. Use a closer or larger photo.")
+    if masks.symmetry(found[0].T) > masks.symmetry(found[0]) + 0.08:
+        raise InputError(f"The garment in {photo.name} lies sideways. Turn the photo upright.")
     crop.full = _white_balanced(crop, labels > 0)
     label = Label(commonest(labels[found[0]]))
     if part is Part.BOTTOM:
@@ -51,7 +53,7 @@ def _white_balanced(crop: Crop, mask: Mask) -> np.ndarray:
 
 
 def _upper(name: str, crop: Crop, mask: Mask, label: Label, part: Part) -> Garment:
-    trunk = landmarks.trunk_of(mask, crop.pixels)
+    trunk = landmarks.trunk_of(mask, crop.pixels, coat=label is Label.COAT)
     length = trunk.hem - trunk.collar
     slimness = length / (2 * trunk.half)
     long = slimness > (1.6 if label is Label.DRESS else 2.5)
@@ -64,11 +66,19 @@ def _upper(name: str, crop: Crop, mask: Mask, label: Label, part: Part) -> Garme
     half = trunk.half / unit
     outline = _trunk_outline(chart, mask, half, (trunk.armpit - shoulders) / unit)
     w = chart.to_chart(masks.pixel_places(mask.shape))
+    full = 0.68 if part is Part.JACKET else 0.85
     beside = mask & (outline.depth(w) < 0)
-    sleeves = [_sleeve(chart, mask, beside & (side * w.real > 0), side, half) for side in (-1, 1)]
+    sleeves = [
+        _sleeve(chart, mask, beside & (side * w.real > 0), side, half, full) for side in (-1, 1)
+    ]
     coverage = landmarks.neckline(chart, crop.pixels, mask, half)
     if not any(sleeves):  # its own armholes
         coverage *= np.maximum(masks.blurred(chart.unwrapped(mask), 1.5), chart.rows[:, None] > 0.3)
+    # A hanger or a label is of a colour that the rest of the garment lacks.
+    neck, body = mask & (np.abs(w - 1j * COLLAR) < 0.24), mask & (w.imag > 0.15)
+    foreign = neck & masks.likelier(crop.pixels, neck, body, 25)
+    if foreign.sum() < 0.2 * neck.sum():  # or else it is a collar of another colour
+        mask = mask & ~foreign
     return Garment(
         name,
         part,
@@ -108,7 +118,10 @@ def _hem(chart: TrunkChart, mask: Mask, outline: Outline, usual: float) -> Field
     return smoothed(np.interp(chart.columns, chart.columns[inner], lowest), 0.05) - 0.01
 
 
-def _sleeve(trunk: TrunkChart, mask: Mask, beside: Mask, side: int, half: float) -> Tube | None:
+def _sleeve(
+    trunk: TrunkChart, mask: Mask, beside: Mask, side: int, half: float, long: float
+) -> Tube | None:
+    """One that reaches further than `long` is of full length."""
     unit, z = abs(trunk.hips - trunk.neck), masks.pixel_places(mask.shape)
     shoulder = complex(trunk.to_picture(np.array(side * (half - 0.03) + 0.06j)))
     found = masks.components(masks.opened(beside, 0.02 * unit))
@@ -117,7 +130,7 @@ def _sleeve(trunk: TrunkChart, mask: Mask, beside: Mask, side: int, half: float)
         return None
     places = z[found[0]]
     reach = np.abs(places - shoulder)
-    if reach.max() > 0.85 * unit:
+    if reach.max() > long * unit:
         elbow, cuff = (
             complex(places[np.abs(reach / reach.max() - share) < 0.08].mean())
             for share in (0.52, 0.9)
@@ -166,6 +179,11 @@ def _bottom(name: str, crop: Crop, mask: Mask, label: Label) -> Garment:
     parted = (spans - shins.sum(axis=1) > 0.03 * waist).mean() > 0.4
     long = bottom - top > 1.9 * waist
     trousers = parted or (long and label is Label.PANTS)
+    chest, skirt = (
+        widths[top + (bottom - top) * n // 2 :][: (bottom - top) // 2].max() for n in (0, 1)
+    )
+    if not trousers and chest > 1.2 * skirt:
+        raise InputError(f"{name} shows a top, not a bottom. Give it with --top.")
     to_ankles = (bottom - top) / (1 + ANKLE - _TOP_OF_BOTTOM)
     crop.unit = unit = float(to_ankles if trousers and long else waist / _WAISTBAND)
     neck, hem = complex(middle, top - _TOP_OF_BOTTOM * unit), _TOP_OF_BOTTOM + (bottom - top) / unit

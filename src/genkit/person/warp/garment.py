@@ -48,6 +48,7 @@ class Garment:
     breadth: float = 1
     neck: float = 0  # u of the neck's middle
     wrap: float = 1  # the share of its width that shows once it is round a body
+    figure: Figure | None = None  # who wears it
 
     @property
     def length(self) -> float:
@@ -94,6 +95,7 @@ def worn_garment(figure: Figure, part: Part, order: list[Part]) -> Garment:
         midriff=on_waist and beneath in (Part.SKIN, Part.HEAD),
         breadth=figure.body.breadth,
         neck=neck_of(figure),
+        figure=figure,
     )
 
 
@@ -133,7 +135,10 @@ def _hem(figure: Figure, mask: Mask, over: Mask, part: Part) -> tuple[Field, Par
     """The lowest cloth in each column where nothing hides its edge, and what lies below it."""
     chart = figure.body.trunk
     arms = figure.arms[0].mask | figure.arms[1].mask
-    cloth = chart.unwrapped(masks.opened(mask & ~arms, figure.crop.px(0.02)))
+    trunk = masks.opened(mask & ~arms, figure.crop.px(0.02))
+    parts = masks.components(trunk)
+    scraps = [scrap for scrap in parts if scrap.sum() < 0.12 * parts[0].sum()]
+    cloth = chart.unwrapped(trunk & ~np.logical_or.reduce([np.zeros_like(trunk), *scraps]))
     hidden = chart.unwrapped(masks.dilated(figure.in_front | over, 2), outside=True)
     last, columns = len(cloth) - 1 - cloth[::-1].argmax(axis=0), np.arange(cloth.shape[1])
     below = np.minimum(last + 4, len(cloth) - 1)
@@ -145,6 +150,7 @@ def _hem(figure: Figure, mask: Mask, over: Mask, part: Part) -> tuple[Field, Par
     # The outermost columns are the garment's sides, not its hem.
     inner = np.flatnonzero(sure)[3:-3]
     hem = np.interp(columns, inner, ndimage.median_filter(chart.rows[last[inner]], 9))
+    hem = np.minimum(hem, np.median(hem[inner]) + 0.08)  # not a bag or a scarf that hangs lower
     places = chart.to_picture(chart.columns[inner] + 1j * chart.rows[below[inner]])
     found = masks.sampled(figure.parts, places[None], way=0).ravel()
     return smoothed(hem, 0.035), Part(parses.commonest(found))

@@ -12,7 +12,8 @@ from genkit.person.warp.masks import Field, Mask
 
 COLLAR = -0.17  # v at which the shoulders meet the neck
 _NOTCH = 0.09  # the narrowing, as a share of half the trunk, that marks a sleeve's end
-_CREASE = 0.06  # how much darker than its surroundings, as a logarithm
+_ARMHOLE = 0.035  # how far one curves in, as a share of half the trunk
+_CREASE = 0.035  # how much darker than its surroundings, as a logarithm
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def runs(mask: Mask, middle: Field) -> tuple[Field, Field]:
     return left, right
 
 
-def trunk_of(mask: Mask, pixels: Field) -> Trunk:
+def trunk_of(mask: Mask, pixels: Field, coat: bool) -> Trunk:
+    """A `coat` is taken to have sleeves unless it has armholes."""
     first, last = runs(mask, np.full(len(mask), np.nonzero(mask)[1].mean()))
     top, hem = np.flatnonzero(last - first >= 0.3 * (last - first).max())[[0, -1]]
 
@@ -50,9 +52,15 @@ def trunk_of(mask: Mask, pixels: Field) -> Trunk:
     first, last = runs(mask, axis)
     halves = np.stack([axis - first, last - axis]).clip(1)
     notches = [n for side in halves if (n := _notch(side, rows(0.15, 0.86), (hem - top) // 40 + 1))]
+    # One slight notch may be a flaw in the outline; under a real sleeve the trunk stays narrow.
+    if len(notches) == 1 and halves[:, rows(0.7, 0.85)].mean() > 1.05 * notches[0][0]:
+        notches = []
     if notches:
         half, armpit = np.mean(notches, axis=0).tolist()
-    elif half := _between_creases(pixels, axis, halves, rows(0.5, 0.85), rows(0.2, 0.4)):
+    elif not _has_armholes(halves[:, rows(0.16, 0.6)]) and (
+        half := _between_creases(pixels, axis, halves, rows(0.5, 0.85), rows(0.2, 0.4))
+        or 0.76 * coat * float(halves[:, rows(0.5, 0.85)].mean())
+    ):
         armpit = float(hem)
     else:
         under_arms = rows(0.25, 0.45)
@@ -75,6 +83,14 @@ def _notch(halves: Field, rows: np.ndarray, step: int) -> tuple[float, float] | 
     row = clear[clear < clear[0] + 2 * step][-1]
     narrowest = row + below[row : row + 4 * step].argmin()
     return float(max(below[narrowest], 0.9 * below[row])), float(rows[row] + step)
+
+
+def _has_armholes(halves: Field) -> bool:
+    """A hanging sleeve only ever curves outwards."""
+    span = max(halves.shape[1] // 4, 1)
+    chords = (halves[:, : -2 * span] + halves[:, 2 * span :]) / 2
+    dents = (chords - halves[:, span:-span]).max(axis=1, initial=0)
+    return bool(dents.mean() > _ARMHOLE * halves.mean())
 
 
 def _between_creases(
@@ -101,20 +117,34 @@ def neckline(chart: TrunkChart, pixels: Field, mask: Mask, half: float) -> Field
     That is the inside of the back, with its label and the hanger.
     """
     u, v, logs = chart.columns, chart.rows[:, None], np.log(pixels + 20)
-    across = np.linspace(-0.85, 0.85, 31)
+    across, inside = np.linspace(-0.85, 0.85, 31), masks.eroded(mask, 2).astype(np.float32)
 
     def score(shape: tuple[float, float, float]) -> float:
         width, depth, power = shape
         curve = width * across + 1j * (COLLAR + depth * (1 - np.abs(across) ** power))
         normal = 1j * np.gradient(curve) / np.abs(np.gradient(curve))
         lines = curve + np.array([[-0.014], [0], [0.014]]) * normal
-        inner, on, outer = masks.sampled(logs, chart.to_picture(lines))
+        places = chart.to_picture(lines)
+        # The garment's own outline is the back of the collar, and does not count.
+        inner, on, outer = (
+            masks.sampled(logs, places) * masks.sampled(inside, places).min(axis=0)[:, None]
+        )
         edge = sum(np.abs(x.mean(axis=0)).mean() for x in (inner - outer, on - (inner + outer) / 2))
         return float(np.log(edge + 0.03) - 12 * (depth - 0.14) ** 2 - 30 * (width - 0.15) ** 2)
 
-    widths, depths = np.arange(0.11, max(0.56 * half, 0.12), 0.02), np.arange(0.08, 0.42, 0.012)
+    widths, depths = np.arange(0.11, max(0.56 * half, 0.12), 0.02), np.arange(0.1, 0.42, 0.012)
     width, depth, power = max(itertools.product(widths, depths, (1.1, 2.5)), key=score)
-    if chart.unwrapped(mask)[chart.rows < COLLAR - 0.11][:, np.abs(u) < 0.1].any(axis=0).all():
-        width, depth, power = 0.13, -0.01, 2.5  # a roll neck or a hood
+    tops = chart.rows[chart.unwrapped(mask)[:, np.abs(u) < 0.08].argmax(axis=0)]
+    if np.median(tops) < COLLAR - 0.035:  # a collar stands up
+        patches = (
+            across / 12 + 1j * (COLLAR + 0.08 + across[:, None] / 8),
+            across / 5 + 0.4j + 0.2j * across[:, None],
+        )
+        throat, chest = (
+            masks.blurred(masks.sampled(logs, chart.to_picture(w)), 1.5).std(axis=(0, 1)).mean()
+            for w in patches
+        )
+        roll_neck = throat < 1.3 * chest + 0.05 and np.median(tops) < COLLAR - 0.08
+        width, depth, power = (0.13, -0.01, 2.5) if roll_neck else (0.115, max(depth, 0.24), 2.2)
     opening = COLLAR + depth * (1 - np.abs(u / width) ** power)
     return masks.blurred((v > opening) | (np.abs(u) > width), 1.2)

@@ -95,6 +95,13 @@ def components(mask: Mask) -> list[Mask]:
     return [numbers == n for n in sorted(range(1, count), key=lambda n: -stats[n, 4])[:40]]
 
 
+def symmetry(mask: Mask) -> float:
+    """Its intersection with its own mirror image, left to right, over their union."""
+    columns = np.flatnonzero(mask.any(axis=0))
+    own = mask[:, columns[0] : columns[-1] + 1]
+    return float((own & own[:, ::-1]).sum() / (own | own[:, ::-1]).sum())
+
+
 def pixel_places(shape: tuple[int, ...]) -> Places:
     columns, rows = (np.arange(side, dtype=np.float32) for side in shape[1::-1])
     return np.asarray(columns + 1j * rows[:, None], np.complex64)

@@ -11,7 +11,7 @@ from genkit.person.parses import Label, Parse
 from genkit.person.warp import checks, masks
 from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
 from genkit.person.warp.canvas import Canvas, Piece, Texture, completed
-from genkit.person.warp.charts import LimbChart, Outline
+from genkit.person.warp.charts import LimbChart, Outline, smoothed
 from genkit.person.warp.figure import Crop, Figure, Limb
 from genkit.person.warp.masks import Field, Mask, Places, ramp
 from genkit.person.warp.skin import Skin
@@ -83,13 +83,14 @@ class Puppet:
     def _arm(self, side: int) -> _Cutout:
         figure, arm = self.figure, self.figure.arms[side]
         w, bare = arm.w, bare_limb(False)
-        outline = figure.limb_outline(arm, arm.mask).held_between(bare.radius, bare.radius + 0.07)
+        ease = masks.mix(0.07, 0.012, ramp(bare.rows, arm.reach, arm.reach + 0.05))
+        outline = figure.limb_outline(arm, arm.mask).held_between(bare.radius, bare.radius + ease)
         inside = (outline.smoothed(0.05).depth(w) > 0) & (w.imag > -0.03) & (w.imag < WRIST)
         cap = (np.abs(w) < 0.13) & figure.having(*parses.UPPER_GARMENTS, *parses.SKIN)
         shown = (arm.mask & (outline.depth(w) > -0.04) | arm.skin | cap) & ~figure.face
         cutout = self._cut(shown, inside)
         cutout = replace(
-            cutout, outline=outline.smoothed(0.05).widened(0.02 + ramp(bare.rows, 0.95, 1.5) / 4)
+            cutout, outline=outline.smoothed(0.05).widened(0.01 + ramp(bare.rows, 0.95, 1.5) / 4)
         )
         x, y = arm.chart.joints[2].real, arm.chart.joints[2].imag
         if not (0 <= x < figure.crop.shape[1] and 0 <= y < figure.crop.shape[0]):
@@ -164,6 +165,8 @@ class Puppet:
             source, w = self._arm_for(side, body), _flared(chart, body, z.shape, 0.4, 0.5)
             if self._moves(side, body) and not figure.arms[source].has_hand:
                 pieces.append(self._skin.hand(w, parses.ARMS[side]))
+            if self._moves(side, body) and (outline := self._arms[source].outline):
+                w = w + outline.at(smoothed(outline.centre, 0.05), w.imag) * ramp(w.imag, 0.05, 0.3)
             seam = np.maximum(ramp(w.imag, -0.07, 0.02), ramp(w.real, 0, 0.05))
             alpha = seam * self._within(self._arms[source], w) * (w.imag < WRIST + 0.45)
             pieces.append(self._arms[source].at(figure.arms[source].chart.to_picture(w), alpha))

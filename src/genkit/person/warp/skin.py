@@ -6,14 +6,14 @@ from genkit.person import parses
 from genkit.person.parses import Label
 from genkit.person.warp import light, masks
 from genkit.person.warp.body import WAIST, WRIST, bare_limb
-from genkit.person.warp.canvas import Piece
+from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
 from genkit.person.warp.figure import Figure, Limb
 from genkit.person.warp.garment import neck_of
 from genkit.person.warp.masks import Field, Mask, Places, ramp
 
-_NECK = 0.098  # half its width
-_WARMTH = np.array([0.8, 1.05, 1.15], np.float32)  # skin reddens in shadow
+_NECK = 0.09  # half its width
+_WARMTH = np.array([0.88, 1.03, 1.09], np.float32)  # skin reddens in shadow
 
 
 class Skin:
@@ -24,16 +24,18 @@ class Skin:
         beside = masks.dilated(gone, crop.px(0.02)) & figure.having(*parses.SKIN) & ~figure.face
         self._room = np.maximum(gone, ramp(masks.blurred(gone, crop.px(0.012)), 0.05, 0.5) * beside)
         self.tone = _tone(crop.pixels, self._real, figure)
+        self._side_light = _side_light(crop.pixels, self._real & figure.face)
 
-    def trunk(self, shoulders: Field) -> Piece:
+    def trunk(self, shoulders: Field, model: Figure | None, top: Piece | None) -> Piece:
+        """`model` wore the `top`, and lends the shading of their own neck and chest."""
         figure, w = self._figure, self._figure.w
         edge, u, v = figure.crop.edge, w.real - neck_of(figure), w.imag
         bare = figure.body.bare_trunk()
         outline = figure.trunk_outline(figure.silhouette).held_between(
             0.8 * bare.radius, bare.radius
         )
-        below = v - figure.body.shoulder_line(u)
-        chest = edge(np.minimum(outline.depth(w), np.minimum(below - 0.01, WAIST + 0.15 - v)))
+        below = v - np.maximum(figure.body.shoulder_line(u), -0.21 + 0.3 * np.abs(u)) - 0.01
+        chest = edge(np.minimum(outline.depth(w), np.minimum(below, WAIST + 0.15 - v)))
         neck = edge(np.minimum(_NECK - np.abs(u), 0.25 - np.abs(v + 0.25))) * figure.silhouette
         on_neck = ramp(v, -0.1, -0.2)
         relief = masks.mix(
@@ -43,16 +45,22 @@ class Skin:
         relief -= 0.35 * masks.blurred(chin, figure.crop.px(0.03))
         collarbones = v + 0.07 + 0.15 * np.abs(u)
         relief += 0.035 * np.sin(collarbones * 50) * np.exp(-((collarbones / 0.06) ** 2))
+        relief += 0.5 * self._side_light * (u / masks.mix(0.35, _NECK, on_neck)).clip(-1, 1)
+        if model and top and isinstance(top.paint, Texture):
+            bare_skin = model.having(*parses.SKIN) & ~model.face & ~model.in_front
+            relief = _borrowed(relief, model, bare_skin, top.paint.places)
         alpha = np.maximum(chest * shoulders, neck)
-        return self._piece(alpha, Label.FACE, relief, self._real & ~figure.face & ~figure.in_front)
+        return self._piece(
+            alpha, Label.FACE, relief, self._real & ~figure.face & ~figure.in_front, 0.05
+        )
 
-    def limb(self, limb: Limb, alpha: Field, label: Label) -> Piece:
+    def limb(self, limb: Limb, alpha: Field, label: Label, model: Figure | None = None) -> Piece:
         outline = self.outline(limb)
         across, v = outline.across(limb.w, 0.03), limb.w.imag
         inner = 1 - across.clip(-1, 1)
         sheen = 0.05 + 6 / self.tone.mean()  # it stands out more on dark skin
         relief = 0.7 * light.roundness(across - 0.15) + sheen * np.exp(-6 * (across - 0.2) ** 2)
-        relief -= 0.08
+        relief -= 0.06
         # The shoulder catches the light, with a hollow under it and another at the middle joint.
         for at, spread, depth in (
             (0.02, 0.1, -0.07),
@@ -60,6 +68,16 @@ class Skin:
             (limb.chart.stations[1], 0.06, 0.08),
         ):
             relief -= depth * inner * np.exp(-(((v - at + 0.04 * across) / spread) ** 2))
+        relief += 0.6 * self._side_light * limb.chart.side * across.clip(-1, 1)
+        if model:
+            same = model.arms[limb.chart.side > 0]
+            arm = max(model.arms, key=lambda one: one.skin.sum() * (1 + 0.5 * (one is same)))
+            theirs = model.limb_outline(arm, arm.skin, 0).smoothed(0.06)
+            u = theirs.at(theirs.centre, v) + 0.85 * across.clip(-1, 1) * theirs.at(
+                theirs.radius, v
+            )
+            bare_skin = arm.skin & (arm.w.imag < WRIST - 0.15)  # above any watch
+            relief = _borrowed(relief, model, bare_skin, arm.chart.to_picture(u + 1j * v))
         return self._piece(alpha, label, relief, self._real & limb.skin)
 
     def head(self, w: Places) -> Piece:
@@ -85,9 +103,10 @@ class Skin:
     def outline(self, limb: Limb) -> Outline:
         """The real limb's where it shows, and a usual one that leads into it."""
         bare, figure = bare_limb(limb.leg), self._figure
-        real = figure.limb_outline(limb, limb.skin, ease=0)
+        skin = limb.skin | limb.mask & figure.having(Label.SOCKS, *parses.SHOES)
+        real = figure.limb_outline(limb, skin, ease=0)
         dressed = figure.limb_outline(limb, limb.mask)
-        width = limb.chart.unwrapped(limb.skin).sum(axis=1) / 200
+        width = limb.chart.unwrapped(skin).sum(axis=1) / 200
         shows = (
             (width > 0.6 * bare.radius)
             & (width > 0.8 * real.radius)
@@ -109,28 +128,59 @@ class Skin:
         )
         return Outline.around(bare.rows, smoothed(radius, 0.03), smoothed(centre, 0.05))
 
-    def _piece(self, alpha: Field, label: Label, relief: Field, real: Mask) -> Piece:
-        """Beside real skin it takes that skin's colour, so that no seam shows."""
+    def _piece(
+        self, alpha: Field, label: Label, relief: Field, real: Mask, reach: float = 0.15
+    ) -> Piece:
+        """Near real skin it takes that skin's brightness, and right beside it its colour too."""
         crop = self._figure.crop
         colours = self.tone * np.exp((relief + 0.6 * self._light)[..., None] * _WARMTH)
         if real.any():
             ratio = (crop.pixels + 4) / (colours + 4)
-            for sigma in (0.15, 0.03):
-                near = ramp(masks.blurred(real, crop.px(sigma)), 0, 0.1 if sigma > 0.1 else 0.25)
-                found = masks.local_mean(ratio, real, crop.px(sigma)).clip(0.6, 1.5)
-                change = masks.mix(1, found, (0.6 if sigma > 0.1 else 0.9) * near[..., None])
+            for sigma, enough, share, hue in ((reach, 0.12, 0.6, 0.4), (0.025, 0.3, 0.9, 0.8)):
+                near = ramp(masks.blurred(real, crop.px(sigma)), 0, enough)[..., None]
+                found = masks.local_mean(ratio, real, crop.px(sigma)).clip(0.55, 1.5)
+                found = masks.mix(found.mean(axis=-1, keepdims=True), found, hue)
+                change = masks.mix(1, found, share * near)
                 colours, ratio = colours * change, ratio / change
         noise = np.random.default_rng(0).standard_normal(crop.shape, np.float32)
-        mottle = masks.blurred(noise, crop.px(0.012)) * crop.px(0.012) * 0.05
-        return Piece(alpha * self._room, label, colours * (1 + mottle[..., None]))
+        mottle = sum(masks.blurred(noise, crop.px(s)) * crop.px(s) * 0.06 for s in (0.005, 0.025))
+        return Piece(alpha * self._room, label, colours * (1 + np.asarray(mottle)[..., None]))
+
+
+def _borrowed(relief: Field, model: Figure, skin: Mask, places: Places) -> Field:
+    """Real muscles, collarbones and shadows, wherever the model's own `skin` shows at `places`."""
+    px = model.crop.px
+    skin = masks.eroded(skin, px(0.008))
+    if skin.sum() < px(0.1) ** 2:
+        return relief
+    logs = np.log(model.crop.pixels.mean(axis=-1) + 15)
+    lit = np.percentile(logs[skin], 60)
+    detail = logs - masks.mix(lit, masks.local_mean(logs, skin, px(0.2)), 0.6)
+    theirs = masks.local_mean(0.4 * np.tanh(detail / 0.45), skin, max(px(0.004), 0.6))
+    theirs = np.where(skin, theirs, masks.local_mean(theirs, skin, px(0.025)))
+    trust = masks.sampled(ramp(masks.blurred(skin, px(0.025)), 0.1, 0.5), places)
+    return np.asarray(masks.mix(relief, masks.sampled(theirs, places) + 0.35 * relief, trust))
+
+
+def _side_light(pixels: Field, face: Mask) -> float:
+    """The logarithm of how much brighter the face is on the picture's right."""
+    columns, grey = np.nonzero(face)[1], pixels[face].mean(axis=-1) + 15
+    right = columns > np.median(columns) if len(columns) > 50 else columns < 0
+    if not right.any():
+        return 0
+    return float(
+        np.clip(np.log(np.percentile(grey[right], 65) / np.percentile(grey[~right], 65)), -0.4, 0.4)
+    )
 
 
 def _tone(pixels: Field, real: Mask, figure: Figure) -> Field:
-    """Of the brighter half, which leaves out eyes, a beard and shadows, but not the highlights."""
-    found = [pixels[m] for m in (real & figure.face, real & ~figure.face) if m.sum() > 20]
-    tones = []
-    for colours in found:
-        grey = colours.mean(axis=1)
-        low, high = np.percentile(grey, (40, 80))
-        tones.append(colours[(grey >= low) & (grey <= high)].mean(axis=0))
-    return np.asarray(np.mean(tones, axis=0) if tones else (170, 130, 110), np.float32)
+    """Of the lit part, which leaves out eyes, a beard and shadows, but not of the highlights."""
+    tones, weights = [], []
+    arms, legs = (real & figure.having(*labels) for labels in (parses.ARMS, parses.LEGS))
+    for mask, most in ((real & figure.face, 0.05), (arms, 0.05), (legs, 0.002)):  # tights deceive
+        if mask.sum() > 20:
+            grey = pixels[mask].mean(axis=1)
+            low, high = np.percentile(grey, (50, 85))
+            tones.append(pixels[mask][(grey >= low) & (grey <= high)].mean(axis=0))
+            weights.append(min(mask.sum() / figure.crop.unit**2, most))
+    return np.asarray(np.average(tones, 0, weights) if tones else (170, 130, 110), np.float32)
