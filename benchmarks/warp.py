@@ -176,7 +176,7 @@ def arms():
                 refused += 1
                 continue
             found = judge(made.image, Image.fromarray(photo.parse).getbbox())
-            each = np.abs(np.angle([bones(p) / bones(true) for p in (POSES[name], found)]))
+            each = np.abs(np.angle([bones(p) * bones(true).conj() for p in (POSES[name], found)]))
             each[1] = np.where(np.isnan(each[1]), each[0], each[1])  # lost counts as unmoved
             if (angle := np.nansum(each, axis=1))[0] > np.radians(60):
                 angles.append(angle)

@@ -28,6 +28,8 @@ _FIRST_PATCHES, _SECOND_PATCHES = 600, 800
 _MARGIN = 0.06  # around the person, of their longer side
 _NARROWEST = 0.45  # a crop's width over its height
 _SURE = 0.2  # a heatmap's peak
+# Arms and hips are often covered and yet there; faces and legs are more often out of the frame.
+_LEAST_CONFIDENCE = np.where(np.isin(list(Joint), (2, 3, 4, 5, 6, 7, 8, 11)), 0.12, _SURE)
 _LARGEST_SIDE = 2048  # of a parse before it is enlarged
 _SMALLEST_GARMENT = 0.1  # of its crop
 _LEAST_FACE = 0.08  # of a head that is not turned away
@@ -223,7 +225,7 @@ def _pose(look: Look, own: NDArray[np.bool_], size: keypoints.Extent) -> Pose:
     around = heatmaps**2 * (np.abs(cells - peaks[:, None, None]).max(axis=-1) <= 3) + 1e-20
     centres = (around[..., None] * cells).sum((1, 2)) / around.sum((1, 2))[:, None]
     points: Points = look.in_photo(centres + 0.5, heatmaps.shape) - np.float32(0.5)
-    points[confidence < _SURE] = np.nan
+    points[confidence < _LEAST_CONFIDENCE] = np.nan
     if keypoints.seen(shoulders := points[[Joint.R_SHOULDER, Joint.L_SHOULDER]]).all():
         points[Joint.NECK] = shoulders.mean(axis=0)  # as OpenPose has it
     return Pose(points.round(2), size, confidence)  # as its file will have them

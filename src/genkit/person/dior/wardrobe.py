@@ -88,7 +88,8 @@ def plan_outfit(
     new_dress = any(part is Part.TOP and _wears_a_dress(donor) for part, donor in donors)
     long = relabel and any(part is Part.TOP and _is_long(donor) for part, donor in donors)
     halved = _wears_a_dress(wearer) and not new_dress and bool({Part.TOP, Part.BOTTOM} & asked)
-    halved |= relabel and Part.BOTTOM in asked and _is_long(wearer, to=-0.6)
+    if relabel and (Part.BOTTOM in asked or (Part.TOP in asked and not (new_dress or long))):
+        halved |= _is_long(wearer, to=-0.3 if _is_labelled_dress(wearer) else -0.55)
     wearer = _in_two_pieces(wearer) if halved else wearer
     usual = parses.UNTUCKED if new_dress or long else own_order(wearer)
     chosen, layers = iter(order), []
@@ -140,9 +141,14 @@ def _below(photo: Photo, share: float) -> NDArray[np.bool_]:
     return np.asarray((photo.parts() == Part.TOP) & (rows > hips + share * (neck - hips)))
 
 
+def _is_labelled_dress(photo: Photo) -> bool:
+    assert photo.parse is not None
+    return parses.commonest(photo.parse[photo.parts() == Part.TOP]) == Label.DRESS
+
+
 def _is_long(photo: Photo, to: float = -0.3) -> bool:
     """A tunic, or a dress over leggings, which nobody would tuck in."""
-    return bool(_below(photo, to).sum() > 0.08 * np.sum(photo.parts() == Part.TOP))
+    return bool(_below(photo, to).sum() > 0.05 * np.sum(photo.parts() == Part.TOP))
 
 
 def _wears_a_dress(photo: Photo) -> bool:

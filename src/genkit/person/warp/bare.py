@@ -9,7 +9,7 @@ from genkit.person import parses
 from genkit.person.parses import Label
 from genkit.person.warp import masks
 from genkit.person.warp.body import CROTCH, WAIST, WRIST
-from genkit.person.warp.canvas import Piece
+from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.figure import Figure
 from genkit.person.warp.fitting import limb_alpha, limb_shadow
 from genkit.person.warp.masks import Field, Mask
@@ -33,7 +33,7 @@ class BareBody:
             alpha *= ~(masks.dilated(sleeve.alpha > 0.5, 5) & (arm.w.imag < 0.2))
             alpha *= ~((sleeve.alpha > 0) & (wearer.armhole(arm.w, side) < 0.03))
         piece = self.skin.limb(arm, alpha * self.in_view(side), label, model)
-        hand = [self.skin.hand(arm.w, label)] if self._lacks_hand(side) else []
+        hand = [self._hand(side)] if self._lacks_hand(side) else []
         return [*hand, replace(piece, shadow=0.8 * limb_shadow(arm))]
 
     def legs(self) -> list[Piece]:
@@ -68,6 +68,20 @@ class BareBody:
         beyond = masks.blurred(masks.distance_from(arm.mask), crop.px(0.02)) / crop.unit - 0.015
         free = np.maximum((0.95 if arm.shown else 0.25) - arm.w.imag, 0)
         return crop.edge(free - np.maximum(inside, beyond))
+
+    def _hand(self, side: int) -> Piece:
+        """The mirror image of the other, if that hangs free."""
+        wearer, label = self.wearer, parses.ARMS[side]
+        w, other = wearer.arms[side].w, wearer.arms[1 - side]
+        hand = other.skin & (other.w.imag > WRIST - 0.04) & ~self.gone
+        if (
+            hand.sum() < wearer.crop.px(0.14) ** 2
+            or (masks.dilated(hand, 3) & wearer.carried).any()
+        ):
+            return self.skin.hand(w, label)
+        places = other.chart.to_picture(w)
+        alpha = masks.sampled(masks.ramp(masks.blurred(hand, 1), 0.4, 0.9), places) * (w.imag < 2)
+        return Piece(alpha, label, Texture(wearer.crop, places, hand))
 
     def _lacks_hand(self, side: int) -> bool:
         """It was inside a sleeve that is now gone."""

@@ -110,6 +110,8 @@ class LimbChart(Chart):
             rounded = np.minimum(past, 0) if number else np.maximum(past, 0)
             distances.append(np.hypot(local.imag, rounded))
         second = ramp(distances[0] - distances[1], -0.015, 0.015)
+        # Where a folded limb's two ends meet, no place lies between them.
+        second = np.where(np.abs(along[0] - along[1]) > 0.35, second > 0.5, second)
         u = np.copysign(np.minimum(*distances), masks.mix(across[0], across[1], second))
         return np.asarray(u + 1j * masks.mix(along[0], along[1], second), "c8")
 

@@ -38,7 +38,7 @@ class _Dresser:
     def __init__(self, outfit: Outfit) -> None:
         self.wearer = wearer = Figure(outfit.wearer, in_two_pieces=outfit.in_two_pieces)
         self.before, self.problems = own_order(outfit.wearer), list[str]()
-        self.layers = [x for x in outfit.layers if x.donor or (wearer.parts == x.part).any()]
+        self.layers = [x for x in outfit.layers if x.donor or self._is_worn(x.part)]
         self.kept = [layer.part for layer in self.layers if not layer.donor]
         self.garments = {
             n: self._garment(layer)
@@ -49,6 +49,12 @@ class _Dresser:
         self.gone = undressing.gone_with(wearer, self._taken_off()) | self._inside_sleeves()
         self.front = wearer.face | wearer.having(Label.HAT) | wearer.carried & ~self.gone
         self.bare = BareBody(wearer, self.gone, Skin(wearer, self.gone, self.light[0]))
+
+    def _is_worn(self, part: Part) -> bool:
+        """A belt, or a scrap below a hem, is too little to draw a bottom from."""
+        least = 0.07 * self.wearer.crop.unit**2 if part is Part.BOTTOM else 0
+        shown = self.wearer.parts == part
+        return bool(shown.sum() > least or shown[-1].any())
 
     def _garment(self, layer: Layer) -> Garment:
         if not layer.donor:

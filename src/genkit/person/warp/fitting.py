@@ -174,8 +174,12 @@ class Fit:
         old = wearer.limb_outline(limb, limb.mask)
         own = smoothed(tube.outline.radius, 0.05) * self.garment.wrap
         own = own.clip(bare.radius + 0.005, bare.radius + (0.14 if limb.leg else 0.075))
-        if not limb.leg:  # a cuff is narrow, whatever lay beside it in the photo
-            own = np.minimum(own, bare.radius + masks.mix(0.075, 0.025, ramp(bare.rows, 0.5, 0.95)))
+        if not limb.leg:  # a shoulder and a cuff are narrow, whatever lay beside it in the photo
+            own = np.minimum(
+                own,
+                bare.radius
+                + np.interp(bare.rows, (0.05, 0.4, 0.55, 0.95), (0.015, 0.06, 0.06, 0.025)),
+            )
         least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius + 0.015, old.radius))
         outline = old.held_between(least, np.maximum(_LOOSEST * own + 0.01, least)).widened(0.005)
         covered = limb.mask & (self.beneath | wearer.having(*parses.SKIN, Label.SOCKS))

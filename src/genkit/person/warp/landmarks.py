@@ -88,6 +88,7 @@ def _notch(halves: Field, rows: np.ndarray, step: int) -> tuple[float, float] | 
 def _has_armholes(halves: Field) -> bool:
     """A hanging sleeve only ever curves outwards."""
     span = max(halves.shape[1] // 4, 1)
+    halves = ndimage.grey_closing(halves, (1, span))  # a nick in the outline is none
     chords = (halves[:, : -2 * span] + halves[:, 2 * span :]) / 2
     dents = (chords - halves[:, span:-span]).max(axis=1, initial=0)
     return bool(dents.mean() > _ARMHOLE * halves.mean())

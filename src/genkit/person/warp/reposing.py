@@ -113,6 +113,7 @@ class Puppet:
         figure, px = self.figure, self.figure.crop.px
         arms = np.logical_or.reduce([arm.mask & (arm.w.imag > 0.03) for arm in figure.arms])
         legs = (figure.legs[0].mask | figure.legs[1].mask) & (figure.w.imag > 1.15)
+        arms |= masks.dilated(figure.having(*parses.ARMS) & (figure.w.imag > 0.25), px(0.012))
         moving = arms | self._held[0] | self._held[1]
         outline = figure.trunk_outline(figure.silhouette & ~self._held[0] & ~self._held[1])
         depth = outline.smoothed(0.05).depth(figure.w)

@@ -43,7 +43,12 @@ def _posed(own: Body, asked: Body, shift: complex) -> Body:
     for first, stations in ((2, ARM), (5, ARM), (8, LEG), (11, LEG)):
         for joint, usual in zip((first + 1, first + 2), np.diff(stations), strict=True):
             bone = own.joints[joint] - own.joints[joint - 1]
-            if asked.shown[[joint - 1, joint]].all() and (whole or stations is ARM):
+            # A hand that is hidden, as in a pocket, hangs down.
+            if (
+                asked.shown[first + 1]
+                if stations is ARM
+                else whole and asked.shown[[joint - 1, joint]].all()
+            ):
                 wanted = asked.joints[joint] - asked.joints[joint - 1]
                 share = np.clip(abs(wanted) / asked.unit / (0.95 * usual), _SHORTEST, 1)
                 bone = wanted / abs(wanted) * share * max(abs(bone), 0.93 * usual * own.unit)
