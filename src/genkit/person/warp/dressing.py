@@ -1,5 +1,6 @@
 """Try-on by warping: take off what goes, then lay skin and garments from the innermost out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,7 +67,7 @@ class _Dresser:
         self.problems += checks.same_view(donor, self.wearer)
         return worn_garment(donor, layer.part, own_order(layer.donor))
 
-    def _own(self, parts: list[Part]) -> Mask:
+    def _own(self, parts: Sequence[Part]) -> Mask:
         return np.isin(self.wearer.parts, parts)
 
     def _taken_off(self) -> Mask:
@@ -87,7 +88,7 @@ class _Dresser:
                 for arm, sleeve in zip(wearer.arms, garment.tubes, strict=False):
                     along = (arm.w.imag > 0.15) & (arm.w.imag < min(sleeve.end, WRIST) - 0.15)
                     inside |= along & (arm.skin | arm.mask & self._own(inner))
-        return inside | masks.dilated(inside, 2) & (wearer.labels == 0)
+        return np.asarray(inside | masks.dilated(inside, 2) & (wearer.labels == 0))
 
     def _bottom_over(self, n: int) -> list[int]:
         return [m for m in range(n + 1, len(self.layers)) if self.layers[m].part is Part.BOTTOM]
