@@ -15,7 +15,7 @@ from benchmarks import annotator as benchmark
 from genkit.person import keypoints, parses
 from genkit.person.annotator import dinov2, training, weights
 from genkit.person.annotator.ccp import UNLABELLED, Ccp
-from genkit.person.annotator.coherence import coherent
+from genkit.person.annotator.coherence import coherent, plausible
 from genkit.person.annotator.head import CLASSES
 from genkit.person.annotator.views import Viewer
 from genkit.person.keypoints import Joint
@@ -72,6 +72,16 @@ def test_a_doubtful_patch_joins_its_garment_unless_the_cloth_differs():
     assert (coherent(probabilities, pixels).argmax(axis=0) == top).all()
     pixels[:10] = 0
     assert (coherent(probabilities, pixels).argmax(axis=0)[:10] == coat).all()
+
+
+def test_trousers_on_the_chest_are_a_jacket_and_a_dress_under_a_top_is_a_skirt():
+    photo = saved("a")
+    top, bottom = photo.parse == Label.UPPER_CLOTHES, photo.parse == Label.PANTS
+    np.testing.assert_array_equal(plausible(photo.parse, photo.points), photo.parse)
+    denim = plausible(np.where(top, 9, photo.parse).astype(np.uint8), photo.points)
+    assert parses.commonest(denim[top]) == Label.COAT and (denim[160:][bottom[160:]] == 9).all()
+    dress = plausible(np.where(bottom, 6, photo.parse).astype(np.uint8), photo.points)
+    assert (dress[bottom] == Label.SKIRT).all()
 
 
 def test_skin_takes_the_side_of_the_nearer_limb():

@@ -4,7 +4,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from genkit.person import keypoints
 from genkit.person.annotator.head import CLASSES
+from genkit.person.keypoints import Points
+from genkit.person.parses import Label, Parse
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -39,6 +42,23 @@ def coherent(probabilities: Floats, pixels: NDArray[np.uint8]) -> Floats:
             merged[kind] -= moved
             merged[other] += moved
     return merged
+
+
+def plausible(labels: Parse, points: Points) -> Parse:
+    """Trousers on the chest are a denim jacket, and a dress below a top is a skirt."""
+    neck, hips = keypoints.torso(points)[:, 1]
+    if not hips > neck:
+        return labels
+    v = (np.arange(len(labels)) - neck) / (hips - neck)
+    pants, dress, top = (labels == x for x in (Label.PANTS, Label.DRESS, Label.UPPER_CLOTHES))
+    labels, torso = labels.copy(), (hips - neck) ** 2
+    if pants[v < 0.5].sum() > 0.12 * torso:
+        labels[pants & (v < 1)[:, None]] = Label.COAT
+    if top[v < 0.7].sum() > 0.12 * torso and dress[v < 0.6].sum() < 0.15 * top[v < 0.6].sum():
+        labels[dress] = np.broadcast_to(
+            np.where(v > 0.6, Label.SKIRT, Label.UPPER_CLOTHES)[:, None], dress.shape
+        )[dress]
+    return labels
 
 
 def _regions(classes: NDArray[np.int_]) -> list[tuple[int, Mask]]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from genkit.person import keypoints, parses
 from genkit.person.annotator import weights
-from genkit.person.annotator.coherence import coherent
+from genkit.person.annotator.coherence import coherent, plausible
 from genkit.person.annotator.dinov2 import Dinov2
 from genkit.person.annotator.grabcut import snapped
 from genkit.person.annotator.head import CELL, CLASSES, Head
@@ -140,7 +140,7 @@ def _is_garment(mask: NDArray[np.bool_], probability: Floats) -> bool:
     if not mask.any():
         return False
     symmetry = max(masks.symmetry(mask), masks.symmetry(mask.T))
-    return symmetry > (0.55 if probability[probability > 0.5].mean() > 0.94 else 0.93)
+    return symmetry > (0.55 if probability[probability > 0.5].mean() > 0.94 else 0.85)
 
 
 def _array(tensor: Tensor) -> Floats:
@@ -268,7 +268,8 @@ def _parse(look: Look, own: NDArray[np.bool_], points: Points, size: keypoints.E
         enlarged = cv2.resize(probabilities[kind], shape[::-1])
         np.putmask(labels, enlarged > best, _LABEL_OF_CLASS[kind])
         np.maximum(best, enlarged, out=best)
-    labels = parses.with_sides(labels, (points - (left, top)) * scale)
+    inside = (points - (left, top)) * scale
+    labels = parses.with_sides(plausible(labels, inside), inside)
     parse = np.zeros(size[::-1], np.uint8)
     parse[top:bottom, left:right] = parses.resized(labels, (right - left, bottom - top))
     return parse

@@ -91,7 +91,11 @@ def plan_outfit(
     if relabel and (Part.BOTTOM in asked or (Part.TOP in asked and not (new_dress or long))):
         halved |= _is_long(wearer, to=-0.3 if _is_labelled_dress(wearer) else -0.55)
     wearer = _in_two_pieces(wearer) if halved else wearer
-    usual = parses.UNTUCKED if new_dress or long else own_order(wearer)
+    usual = (
+        parses.UNTUCKED
+        if new_dress or long or (relabel and halved and Part.TOP in asked)
+        else own_order(wearer)
+    )
     chosen, layers = iter(order), []
     for part in [next(chosen) if part in order else part for part in usual]:
         new = [layer for layer in borrowed if layer.part is part]

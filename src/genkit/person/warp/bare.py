@@ -24,7 +24,9 @@ class BareBody:
     gone: Mask
     skin: Skin
 
-    def arm(self, side: int, sleeves: Sequence[Piece], model: Figure | None) -> list[Piece]:
+    def arm(
+        self, side: int, sleeves: Sequence[Piece], model: Figure | None, in_jacket: bool
+    ) -> list[Piece]:
         """`model` wore the new top, and lends the shading of their own bare arm."""
         wearer, arm, label = self.wearer, self.wearer.arms[side], parses.ARMS[side]
         end = WRIST + (0.2 if arm.has_hand else 0.06)
@@ -32,8 +34,10 @@ class BareBody:
         for sleeve in sleeves:  # or skin would show through the soft seam at the shoulder
             alpha *= ~(masks.dilated(sleeve.alpha > 0.5, 5) & (arm.w.imag < 0.2))
             alpha *= ~((sleeve.alpha > 0) & (wearer.armhole(arm.w, side) < 0.03))
+        if in_jacket:  # only a forearm that comes out of its sleeve
+            alpha *= arm.has_hand & (arm.w.imag > 0.6) & (arm.w.imag < WRIST + 0.03) & arm.mask
         piece = self.skin.limb(arm, alpha * self.in_view(side), label, model)
-        hand = [self._hand(side)] if self._lacks_hand(side) else []
+        hand = [self._hand(side, model)] if self._lacks_hand(side) and not in_jacket else []
         return [*hand, replace(piece, shadow=0.8 * limb_shadow(arm))]
 
     def legs(self) -> list[Piece]:
@@ -69,19 +73,24 @@ class BareBody:
         free = np.maximum((0.95 if arm.shown else 0.25) - arm.w.imag, 0)
         return crop.edge(free - np.maximum(inside, beyond))
 
-    def _hand(self, side: int) -> Piece:
-        """The mirror image of the other, if that hangs free."""
-        wearer, label = self.wearer, parses.ARMS[side]
-        w, other = wearer.arms[side].w, wearer.arms[1 - side]
-        hand = other.skin & (other.w.imag > WRIST - 0.04) & ~self.gone
-        if (
-            hand.sum() < wearer.crop.px(0.14) ** 2
-            or (masks.dilated(hand, 3) & wearer.carried).any()
-        ):
-            return self.skin.hand(w, label)
-        places = other.chart.to_picture(w)
-        alpha = masks.sampled(masks.ramp(masks.blurred(hand, 1), 0.4, 0.9), places) * (w.imag < 2)
-        return Piece(alpha, label, Texture(wearer.crop, places, hand))
+    def _hand(self, side: int, model: Figure | None) -> Piece:
+        """The mirror image of the other, or the model's in the wearer's skin, if one hangs free."""
+        wearer, label, w = self.wearer, parses.ARMS[side], self.wearer.arms[side].w
+        lenders = [
+            (wearer, wearer.arms[1 - side]),
+            *((model, arm) for arm in (model.arms if model else []) if model),
+        ]
+        for owner, arm in lenders:
+            hand = arm.skin & (arm.w.imag > WRIST - 0.06)
+            whole = hand.sum() > owner.crop.px(0.15) ** 2 and arm.w.imag[hand].max() > WRIST + 0.22
+            if whole and not (masks.dilated(hand, 3) & owner.carried).any():
+                places = arm.chart.to_picture(w)
+                outline = masks.ramp(masks.blurred(hand, 1), 0.4, 0.9)
+                alpha = masks.sampled(outline, places) * (w.imag < 2)
+                if owner is wearer:
+                    return Piece(alpha, label, Texture(wearer.crop, places, hand))
+                return Piece(alpha, label, self.skin.shaded_as(owner, hand, places))
+        return self.skin.hand(w, label)
 
     def _lacks_hand(self, side: int) -> bool:
         """It was inside a sleeve that is now gone."""

@@ -121,7 +121,9 @@ class Body:
     def shoulder_line(self, u: Field) -> Field:
         """v of the top of the shoulders, and of a collar at the neck."""
         beside_neck = np.maximum(np.abs(u) - 0.12, 0)
-        return _curve(_SHOULDER_LINE, np.abs(u) + beside_neck * (1 / self.breadth - 1))
+        return _curve(
+            _SHOULDER_LINE, np.abs(u) + beside_neck * (1 / max(self.breadth, abs(self.facing)) - 1)
+        )
 
 
 def bare_limb(leg: bool) -> Outline:

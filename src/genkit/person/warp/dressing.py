@@ -1,5 +1,6 @@
 """Try-on by warping: take off what goes, then lay skin and garments from the innermost out."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -46,6 +47,8 @@ class _Dresser:
             for n, layer in enumerate(self.layers)
             if layer.part != Part.HAIR
         }
+        if self._skirt_is_covered():
+            self.kept.remove(Part.BOTTOM)
         self.light, self.shoulders = light.shading(wearer), shoulders_of(wearer)
         self.gone = undressing.gone_with(wearer, self._taken_off()) | self._inside_sleeves()
         self.front = wearer.face | wearer.having(Label.HAT) | wearer.carried & ~self.gone
@@ -56,6 +59,18 @@ class _Dresser:
         least = 0.07 * self.wearer.crop.unit**2 if part is Part.BOTTOM else 0
         shown = self.wearer.parts == part
         return bool(shown.sum() > least or shown[-1].any())
+
+    def _skirt_is_covered(self) -> bool:
+        """By a new dress, which would otherwise bulge round it."""
+        pairs = itertools.combinations(self.garments.items(), 2)
+        return any(
+            self.layers[m] == Layer(Part.BOTTOM)
+            and skirt.label == Label.SKIRT
+            and self.layers[n].donor
+            and dress.part is Part.TOP
+            and dress.length > max(skirt.length - 0.25, 1.45)
+            for (m, skirt), (n, dress) in pairs
+        )
 
     def _garment(self, layer: Layer) -> Garment:
         if not layer.donor:
@@ -119,7 +134,8 @@ class _Dresser:
         pieces = [*self.bare.legs(), chest, *private]
         pieces += [piece for one in worn if one.layer.part != Part.HAIR for piece in one.body]
         for side in (0, 1):
-            pieces += self.bare.arm(side, [one.sleeves[side] for one in worn if one.sleeves], model)
+            sleeves = [one.sleeves[side] for one in worn if one.sleeves]
+            pieces += self.bare.arm(side, sleeves, model, self._in_jacket(side))
         pieces += [piece for one in worn for piece in one.sleeves]
         pieces += [piece for one in worn if one.layer.part is Part.HAIR for piece in one.body]
         shown = dict(zip(pieces, canvas.visibility(pieces), strict=True))
@@ -145,23 +161,21 @@ class _Dresser:
             [x.part for x in some if not x.donor]
             for some in (self.layers[:n], self.layers[n + 1 :])
         )
-        if layer.part is Part.HAIR:
-            if not layer.donor:
-                return _Worn(layer, [], [])
+        if not layer.donor and (layer.part is Part.HAIR or layer.part not in self.kept):
+            return _Worn(layer, [], [])
+        if layer.donor and layer.part is Part.HAIR:
             donor = Figure(layer.donor, margin=0.2)
             self.problems += checks.same_view(donor, wearer)
             return _Worn(layer, list(hair.pieces(donor, wearer, self.bare.skin)), [])
         garment, hem = self.garments[n], self._hem(n)
         beneath = self._own(earlier) & ~self.gone
-        fit = Fit(wearer, garment, self.shoulders, self.light, beneath, hem)
+        fit = Fit(wearer, garment, self.shoulders, self.light, beneath, hem, self._jacket_hem(n))
         trunk, tubes = fit.trunk(), [fit.tube(side) for side in range(len(garment.tubes))]
         room = np.ones(wearer.crop.shape, np.float32)
         if not layer.donor:  # only what was hidden is drawn; the rest stays the photo's own
             room = self._uncovered(layer.part, earlier)
             own = Texture(wearer.crop, wearer.z, garment.cloth & ~self.gone)
             trunk, *tubes = (Piece(p.alpha, p.label, own) for p in (trunk, *tubes))
-        elif Part.JACKET in later:
-            room = self._inside_jacket()
         arms = wearer.arms[0].mask | wearer.arms[1].mask
         over_all = self.front | self._own([p for p in later if p in (Part.JACKET, Part.HAIR)])
         over_body = over_all | self._own(later) | (arms & wearer.in_front)
@@ -173,7 +187,10 @@ class _Dresser:
         sleeves = [] if layer.part is Part.BOTTOM else tubes
         sleeves = [self._under(piece, over_all | hands, room) for piece in sleeves]
         for side, sleeve in enumerate(sleeves):
-            sleeves[side] = replace(sleeve, alpha=sleeve.alpha * self.bare.in_view(side))
+            alpha = sleeve.alpha * self.bare.in_view(side)
+            if Part.JACKET in later and self._in_jacket(side):
+                alpha *= masks.blurred(masks.dilated(self.gone & wearer.arms[side].mask, 3), 0.8)
+            sleeves[side] = replace(sleeve, alpha=alpha)
         return _Worn(layer, body, sleeves)
 
     def _uncovered(self, part: Part, now_under: list[Part]) -> Field:
@@ -187,13 +204,16 @@ class _Dresser:
         moved = self._own([p for p in now_under if p in was_over])
         return masks.blurred(masks.dilated(self.gone & (hid | rim) | moved, 3), 0.8)
 
-    def _inside_jacket(self) -> Field:
-        """What is worn under a jacket does not show beside it."""
-        wearer = self.wearer
-        beside = masks.dilated(self._own([Part.JACKET]), wearer.crop.px(0.15)) & (
-            wearer.labels == 0
+    def _jacket_hem(self, n: int) -> float | None:
+        """Of the wearer's own, if that goes over a borrowed layer."""
+        outer = [m for m in self.garments if m > n and self.layers[m] == Layer(Part.JACKET)]
+        return self.garments[outer[0]].length if outer and self.layers[n].donor else None
+
+    def _in_jacket(self, side: int) -> bool:
+        sleeve = (
+            self._own([Part.JACKET]) & ~self.gone & (np.abs(self.wearer.arms[side].w - 0.4j) < 0.2)
         )
-        return 1 - masks.blurred(beside & ~self.gone, 0.7)
+        return bool(sleeve.sum() > 0.03 * self.wearer.crop.unit**2)
 
     def _under(self, piece: Piece, cover: Mask, room: Field) -> Piece:
         """Behind pixels that stay the photo's own, and in their shadow."""

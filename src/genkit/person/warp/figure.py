@@ -106,7 +106,8 @@ class Figure:
         on_body = (labels == 0) & (np.abs(self.w.real) < 0.2) & (np.abs(self.w.imag - 0.35) < 0.55)
         chest = (np.abs(self.w.real) < 0.28) & (np.abs(self.w.imag - 0.45) < 0.35)
         coat, tops = labels == Label.COAT, np.isin(labels, parses.UPPER_GARMENTS)
-        if np.sum(coat & chest) < 0.12 * np.sum(tops & chest):  # sleeves alone are no jacket
+        aside = np.sum(coat & chest) < 0.12 * np.sum(tops & chest)
+        if aside and coat.sum() < 0.25 * tops.sum():  # patches on the sleeves are no jacket
             labels[coat] = Label.UPPER_CLOTHES
         scarf = labels == Label.SCARF
         if tops.any():  # a scarf hangs from the neck

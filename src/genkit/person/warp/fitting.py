@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from genkit.person import parses
 from genkit.person.parses import Label, Part
 from genkit.person.warp import light, masks
-from genkit.person.warp.body import CROTCH, SHOULDER, bare_limb
+from genkit.person.warp.body import CROTCH, bare_limb
 from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
 from genkit.person.warp.figure import Figure, Limb
@@ -49,8 +50,7 @@ def limb_alpha(
     depth = np.where(w.imag < 0.03, np.minimum(depth, cap), depth)
     shoulder, elbow = figure.body.upright(np.array(limb.chart.joints[:2]))
     if (elbow - shoulder).imag > 0.3:  # it hangs
-        inward = figure.w.real - shoulder.real + limb.chart.side * SHOULDER * figure.body.breadth
-        line = figure.body.shoulder_line(inward * (1 - 3 * slack)).clip(None, -0.03)
+        line = figure.body.shoulder_line(figure.w.real * (1 - 3 * slack)).clip(None, 0.03)
         depth = np.minimum(depth, np.maximum(figure.w.imag - line + slack, w.imag - 0.3))
     depth = np.minimum(depth, _near_silhouette(figure, (w.imag - 0.08) * limb.shown))
     return np.asarray(edge(depth) * ramp(figure.armhole(w, side), -0.015, 0.01))
@@ -69,6 +69,7 @@ class Fit:
     light: tuple[Field, Field]
     beneath: Mask  # the wearer's own clothes that it must go round
     hem: float | None = None  # where it must end, if not at its own length
+    jacket_hem: float | None = None  # down to which it must stay inside the old outline
 
     def trunk(self) -> Piece:
         wearer, garment = self.wearer, self.garment
@@ -131,7 +132,22 @@ class Fit:
         if garment.part is not Part.BOTTOM or not garment.tubes:
             covered = covered | wearer.legs[0].mask | wearer.legs[1].mask
         inner = wearer.trunk_outline(covered).held_between(0 * own, most + 0.12)
-        return _around(outline, inner, wearer.body.trunk.unwrapped(covered & ~wearer.in_front))
+        outline = _around(outline, inner, wearer.body.trunk.unwrapped(covered & ~wearer.in_front))
+        edges = [-outline.low, outline.high]
+        if garment.crop is not wearer.crop and garment.length > 1.4:  # a skirt has no bumps
+            draped = (smoothed(maximum_filter1d(edge, 21), 0.1) for edge in edges)
+            edges = [
+                masks.mix(a, b, ramp(bare.rows, 0.9, 1.2))
+                for a, b in zip(edges, draped, strict=True)
+            ]
+        if self.jacket_hem is not None:
+            rows = np.minimum(bare.rows, self.jacket_hem - 0.1)
+            free = 0.45 * (bare.rows - rows) - 0.01
+            edges = [
+                np.minimum(a, old.at(b, rows) + free)
+                for a, b in zip(edges, (-old.low, old.high), strict=True)
+            ]
+        return Outline(bare.rows, -edges[0], edges[1])
 
     def _trunk_places(self, outline: Outline) -> Places:
         """In the garment's chart: by the shoulders at the top, and by the outline lower down."""
@@ -162,7 +178,9 @@ class Fit:
         places, cloth = tube.chart.to_picture(u + 1j * v), garment.cloth
         if tube.seen < 0.3:  # cut from the trunk's cloth instead
             start = CROTCH - 0.3 if limb.leg else 0.15
-            places = garment.chart.to_picture((2 * side - 1) * (u + 0.13) + 1j * (start + 0.55 * v))
+            places = garment.chart.to_picture(
+                (2 * side - 1) * (u + 0.13) + 1j * (start + 0.6 - np.abs(v - 0.6))
+            )
         alpha = limb_alpha(wearer, side, limb, outline, end)
         shade = self._shade(outline.across(w, 0.05))
         return Piece(

@@ -209,7 +209,11 @@ def _tubes(
         rows = (limb.chart.rows > 0) & (limb.chart.rows < end)
         seen = limb.chart.unwrapped(cloth & limb.mask)[rows][:, np.abs(limb.chart.columns) < 0.07]
         outline = _continued(figure.limb_outline(limb, mask), end + 0.04)
-        tubes.append(Tube(limb.chart, outline, end, float(seen.mean()) if seen.size else 0))
+        share = float(seen.mean()) if seen.size else 0
+        if end > limb.chart.stations[1] + 0.15:  # a forearm that points at the camera would smear
+            lower = abs(limb.chart.joints[2] - limb.chart.joints[1]) / limb.chart.unit
+            share *= float(masks.ramp(lower / np.diff(limb.chart.stations)[1], 0.4, 0.8))
+        tubes.append(Tube(limb.chart, outline, end, share))
     # Hair over a bare shoulder is no short sleeve.
     unseen = all(tube.seen < 0.15 and tube.end < 0.6 for tube in tubes)
     return () if unseen and not over.any() else tuple(tubes)

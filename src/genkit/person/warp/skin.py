@@ -80,6 +80,10 @@ class Skin:
             relief = _borrowed(relief, model, bare_skin, arm.chart.to_picture(u + 1j * v))
         return self._piece(alpha, label, relief, self._real & limb.skin)
 
+    def shaded_as(self, model: Figure, skin: Mask, places: Places) -> Field:
+        relief = _borrowed(np.zeros(places.shape, np.float32), model, skin, places)
+        return np.asarray(self.tone * np.exp((1.3 * relief - 0.06)[..., None] * _WARMTH))
+
     def head(self, w: Places) -> Piece:
         """`w` is in torso lengths from between the eyes."""
         across = w.real / 0.145
@@ -91,12 +95,15 @@ class Skin:
 
     def hand(self, w: Places, label: Label) -> Piece:
         """A plain one, for an arm that has come out of a pocket."""
-        u, v = w.real, w.imag - WRIST
-        radius = np.interp(v, (-0.1, 0.01, 0.14, 0.26, 0.32), (0.048, 0.043, 0.066, 0.052, 0.015))
+        v = w.imag - WRIST
+        u = w.real + 1.2 * np.maximum(v - 0.12, 0) ** 2  # relaxed fingers curl inwards
+        radius = np.interp(v, (-0.1, 0.01, 0.14, 0.26, 0.32), (0.046, 0.042, 0.057, 0.04, 0.012))
         thumb = 0.022 - np.hypot(u + 0.03 + 0.35 * v.clip(0.03, 0.17), v - v.clip(0.03, 0.17))
         depth = np.maximum(np.minimum(radius - np.abs(u), 0.21 - np.abs(v - 0.11)), thumb)
         fingers = ramp(v, 0.15, 0.2) * np.sin(u / radius * 2 * np.pi) ** 2
-        relief = 0.5 * light.roundness(u / radius) + 0.25 * (fingers - ramp(v, 0.15, 0.2))
+        relief = (
+            0.7 * light.roundness(u / radius) + 0.14 * fingers - 0.25 * ramp(v, 0.13, 0.3) - 0.04
+        )
         colours = self.tone * np.exp(relief[..., None] * _WARMTH).astype(np.float32)
         return Piece(self._figure.crop.edge(depth), label, colours)
 
