@@ -84,7 +84,10 @@ def rows(text, *options):
     return read_rows(text, Call(("qrart",), options))
 
 
-@pytest.mark.parametrize("row", ["a,", "a", "a,\u00a0", "a,\u200b", "a,#N/A", "a,#REF!"])
+@pytest.mark.parametrize(
+    "row",
+    ["a,", "a", "a,\u00a0", "a,\u200b", "a,#N/A", "a,#REF!", "a,#NV", "a,#WERT!", "a,Err:502"],
+)
 def test_a_row_without_a_cell_that_the_template_needs_is_refused(row):
     bad, good = rows(f"name,id\n{row}\nb,7", ("--url", "https://a.example/t/{id}"))
     assert "'id' cell" in bad.fault and good.words[1] == "--url=https://a.example/t/7"

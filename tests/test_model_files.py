@@ -18,7 +18,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import genkit as package
-from genkit.checkpoint import safetensors_file
+from genkit.checkpoint import privacy, safetensors_file
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.opening import open_model
 from genkit.diffusion.settings import DEFAULT_MODEL, ModelChoice
@@ -295,3 +295,28 @@ def test_every_default_hub_id_is_known_as_one():
     source = "".join(path.read_text() for path in Path(package.__file__).parent.rglob("*.py"))
     named = set(re.findall(r'^[A-Z_]+ = "([\w-]+/[\w-]+)(?:/\w+)?"', source, re.M))
     assert DEFAULT_MODEL in named and named <= models._DEFAULT_REPOSITORIES
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"url": "https://alice:SECRET@example.com/m"},
+        {"wandb_api_key": "SECRET"},
+        {"note": "trained from /home/SECRET/x"},
+        {"/home/SECRET/x": 1},
+        {"bucket": "s3://SECRET/x"},
+        {"sets": [{"repeats": 2, "image_dir": "SECRET"}]},
+        {"sets": '[{"repeats": 2, "source": "C:\\\\SECRET"}]'},
+    ],
+)
+def test_private_entries_are_found_at_any_depth_and_the_rest_stays(entry):
+    harmless = {"source": "https://example.com/a/b", "base": "owner/name", "rate": "1/2"}
+    cleaned = privacy.public(entry | harmless)
+    assert privacy.private_entries(entry) and "SECRET" not in str(cleaned)
+    assert cleaned.items() >= harmless.items() and ("repeats" in str(cleaned)) == ("sets" in entry)
+
+
+def test_force_does_not_replace_a_component_of_another_model():
+    before = sorted(genkit("convert", "mini", "-o", "victim").path.rglob("*"))
+    genkit("convert", "mini", "-o", "victim/unet", "--force").refused("inside the model")
+    assert sorted(Path("victim").rglob("*")) == before

@@ -15,7 +15,8 @@ ROW = "row"
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _DELIMITERS = ",;\t"  # Excel writes ; wherever the decimal mark is a comma
 _NOT_IN_A_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^[.~]+')
-_FORMULA_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!|NAME\?)")
+# Excel's in any language, such as #REF!, #NAME? and #NV, and LibreOffice's.
+_FORMULA_ERROR = re.compile(r"#([^a-z\s]{2,12}[!?]|\w/\w|NV|SAKNAS|PUUTTUU|YOK)|Err:5\d\d")
 _NO_NAME = re.compile(r"(^|/)\.*\0+(\.|/|$)")  # with a NUL for each empty cell
 _MOST_TITLE_ROWS = 50
 

@@ -48,6 +48,7 @@ def describe_model(name: str) -> dict[str, Any]:
 def _carried(model: Checkpoint) -> dict[str, Any]:
     """What whoever gets the model gets besides its weights."""
     configs = {path: privacy.settings_in(path, file) for path, file in model.files.items()}
+    configs["metadata"] = dict(model.metadata)
     return {
         "carries": sorted(model.carried.keys() & model.files.keys()),
         "carries_unneeded": sorted(model.carried.keys() - model.files.keys()),

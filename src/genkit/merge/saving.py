@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from genkit.checkpoint import families, folder, writing
-from genkit.checkpoint.model import Checkpoint, Layout
+from genkit.checkpoint.model import MODEL_INDEX, Checkpoint, Layout
 from genkit.checkpoint.weight import NotFiniteError
 from genkit.merge.inputs import Inputs, open_inputs
 from genkit.merge.plan import Merged, merge
@@ -86,6 +86,11 @@ def _job(
     else:
         name += "-copy" * (name in models.built_in_names())  # which `-m NAME` would mean
         arrangement = writing.arrange(checkpoint, Layout.FOLDER)
+        if (
+            output
+            and (whole := Path(str(destination.output)).absolute().parent / MODEL_INDEX).exists()
+        ):
+            raise InputError(f"-o is inside the model {whole.parent}. Give it a folder of its own.")
         target = destination.model_folder(name, checkpoint.sources, folder.strangers)
     return Job(arrangement, target, recipe, families.describe(checkpoint))
 
