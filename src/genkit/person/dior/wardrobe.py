@@ -16,7 +16,7 @@ from genkit.runtime.errors import InputError
 
 MOST_GARMENTS = 12
 _WAIST = 0.1  # of the way from the hips to the neck
-_COLLAR = 0.12  # of a jacket's area
+_COLLAR = 0.035  # square torso lengths
 _USUAL_LABEL = {Part.TOP: Label.UPPER_CLOTHES, Part.BOTTOM: Label.SKIRT, Part.JACKET: Label.COAT}
 _WORDS = {Part.TOP: "a top", Part.BOTTOM: "a bottom", Part.JACKET: "a jacket", Part.HAIR: "hair"}
 
@@ -130,8 +130,12 @@ def _as_asked(layer: Layer, relabel: bool) -> Layer:
 def _with_jacket_as_top(photo: Photo) -> Photo:
     """If no more than a collar shows under it. Parsers take many a shirt for a jacket, too."""
     assert photo.parse is not None
-    areas = np.bincount(photo.parts().ravel(), minlength=len(Part))
-    if areas[Part.TOP] >= _COLLAR * areas[Part.JACKET]:
+    torso = np.linalg.norm(np.diff(keypoints.torso(photo.points), axis=0))
+    jacket, top = (np.sum(photo.parts() == part) for part in (Part.JACKET, Part.TOP))
+    on_chest = np.sum(_below(photo, 0.95) & ~_below(photo, 0.25)) if np.isfinite(torso) else top
+    if on_chest >= _COLLAR * np.fmin(torso**2, jacket) or Part.JACKET not in parses.worn(
+        photo.parts()
+    ):
         return photo
     progress.notice(f"No top shows under the jacket in {photo.name}, so that counts as its top.")
     top = np.uint8(Label.UPPER_CLOTHES)

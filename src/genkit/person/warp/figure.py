@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from genkit.person import keypoints, parses
 from genkit.person.keypoints import Joint
-from genkit.person.parses import Label, Parse
+from genkit.person.parses import Label, Parse, Part
 from genkit.person.photos import Photo
 from genkit.person.warp import masks
 from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
@@ -109,6 +109,7 @@ class Figure:
         aside = np.sum(coat & chest) < 0.12 * np.sum(tops & chest)
         if aside and coat.sum() < 0.25 * tops.sum():  # patches on the sleeves are no jacket
             labels[coat] = Label.UPPER_CLOTHES
+        self._mend_top(labels, chest)
         scarf = labels == Label.SCARF
         if tops.any():  # a scarf hangs from the neck
             neck = masks.grown(scarf & (np.abs(self.w + 0.1j) < 0.25), scarf)
@@ -122,6 +123,19 @@ class Figure:
                     if hosts.size > 0.4 * around.size:
                         labels[scrap] = parses.commonest(hosts)
         return labels
+
+    def _mend_top(self, labels: Parse, chest: Mask) -> None:
+        """Scraps on the shins are tights, and pieces in a jacket's colours are the jacket."""
+        px, top = self.crop.px, parses.parts_of(labels) == Part.TOP
+        for scrap in (*masks.components(top)[1:], *masks.components(labels == Label.PANTS)):
+            if self.w.imag[scrap].min() > 1.6 and scrap.sum() < 0.08 * px(1) ** 2:
+                labels[scrap] = Label.SOCKS
+        coat = masks.eroded(labels == Label.COAT, px(0.02))
+        front = top & chest & (masks.distance_from(coat) > px(0.06))
+        if coat.sum() > 0.15 * px(1) ** 2 and front.sum() > 0.02 * px(1) ** 2:
+            alike = top & masks.likelier(self.crop.pixels, coat, front, 6)
+            alike = masks.blurred(alike | (labels == Label.COAT), px(0.02)) > 0.6
+            labels[top & masks.grown(coat, alike)] = Label.COAT
 
     @cached_property
     def face(self) -> Mask:

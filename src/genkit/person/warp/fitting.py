@@ -116,6 +116,7 @@ class Fit:
         least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius * size, old.radius))
         # A slit between trunk and arm would have to be filled with made-up background.
         most = np.maximum(_LOOSEST * size * own, 1.5 * bare.radius * above_hips)
+        most = masks.mix(1.15 * bare.radius, most, ramp(bare.rows, 0.2, 0.5))  # nothing padded
         if garment.part is not Part.BOTTOM or not garment.tubes:  # a skirt hangs as it is cut
             most = masks.mix(most, size * own, ramp(bare.rows, 1, 1.35))
             least = masks.mix(least, own, ramp(bare.rows, 1, 1.35))

@@ -107,6 +107,7 @@ def _strays(figure: Figure, mask: Mask) -> Mask:
         figure.labels == 0,
         figure.having(*parses.SKIN),
         figure.having(Label.HAIR, Label.BAG),
+        figure.having(*parses.CLOTHES) & ~mask,
     ):
         outside = kind & masks.dilated(mask, px(0.06))
         if inner.any() and outside.any():
@@ -144,7 +145,11 @@ def _hem(figure: Figure, mask: Mask, over: Mask, part: Part) -> tuple[Field, Par
     below = np.minimum(last + 4, len(cloth) - 1)
     some = cloth.sum(axis=0) > 5
     lowest = np.percentile(chart.rows[last[some]], 80) if some.any() else 0
-    sure = some & ~hidden[below, columns] & (chart.rows[last] > lowest - 0.12 - 0.06 * lowest)
+    middle = some & ~hidden[below, columns] & (np.abs(chart.columns) < 0.15)
+    if part is Part.TOP and middle.sum() > 15:  # tails that hang at the sides do not count
+        lowest = min(lowest, np.percentile(chart.rows[last[middle]], 70) + 0.1)
+    near = np.abs(chart.rows[last] - lowest - 0.03) < 0.15 + 0.06 * lowest
+    sure = some & ~hidden[below, columns] & near
     if sure.sum() < 8:
         return np.full(len(columns), max(float(lowest), _USUAL_HEM[part]), np.float32), None
     # The outermost columns are the garment's sides, not its hem.
