@@ -15,9 +15,9 @@ from genkit.diffusion.model import Model
 from genkit.diffusion.settings import ModelChoice, Sampling
 from genkit.dualopt.prompt_sets import ANIMALS
 from genkit.mini import words
-from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.from_prompt import Painter, enlarged
+from genkit.qr.saliency import saliency
 from genkit.qr.settings import CodeSettings, Guidance, Method
 
 URL = "https://example.com"

@@ -1,17 +1,19 @@
 """Projects a picture harder and harder until real decoders read it well. No code leaves unread."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
 
 from genkit.qr import decoders
+from genkit.qr.artwork import Artwork, Mark
 from genkit.qr.grid import Grid
 from genkit.qr.projection import project
 from genkit.qr.scanning import Scan, scan
 from genkit.qr.search import Candidate
+from genkit.qr.settings import CodeSettings
 from genkit.qr.strength import STRONGEST, Strength, required_score
 from genkit.qr.structure import Floats
 from genkit.qr.symbol import Symbol
@@ -28,7 +30,7 @@ _SAFE = 0.8
 
 @dataclass(frozen=True)
 class Finished:
-    image: Image.Image
+    artwork: Artwork
     candidate: Candidate
     scan: Scan
 
@@ -45,10 +47,17 @@ def finish(
     payload: str,
     candidates: Sequence[Candidate],
     salient: Floats,
-    robustness: float,
+    settings: CodeSettings,
     head_start: float = 0,
+    keep: Image.Image | None = None,
+    as_saved: Callable[[Artwork], Image.Image] = Artwork.flattened,
 ) -> Finished:
-    """`head_start` begins that much gentler, for a picture that is nearly a code already."""
+    """`head_start` begins that much gentler, for a picture that is nearly a code already.
+
+    `keep` is a mode 1 picture, set where nothing may change. `as_saved` gives the pixels that a
+    viewer would show for the saved file, which are what is scanned.
+    """
+    robustness = settings.robustness
     levels = _levels(robustness, head_start, candidates[0].symbol.version)
     best: Finished | None = None
     required = required_score(robustness)
@@ -58,14 +67,15 @@ def finish(
         for index, (level, candidate) in enumerate(tries):
             grid, symbol = candidate.grid, candidate.symbol
             image = project(picture, grid, symbol, salient, Strength.at(level))
-            seen = scan(image, payload, grid)
+            artwork = _squares(picture, grid, symbol) if settings.crisp else Artwork(image)
+            seen = scan(as_saved(artwork), payload, grid)
             if not index and seen.score < required:
                 # A decoder may miss a view of a dense symbol even in black and white.
                 plain = scan(_plain(picture, grid, symbol), payload, grid)
                 required = max(required * plain.score, least)
             reads = seen.payload == payload and any(seen.as_saved)
             if reads and (not best or _rank(seen) > _rank(best.scan)):
-                best = Finished(image, candidate, seen)
+                best = Finished(artwork, candidate, seen)
             del image  # it may be hundreds of megabytes
             unanimous = all(seen.as_saved) or level >= robustness + _PATIENCE
             if reads and seen.score >= required and unanimous:
@@ -83,6 +93,16 @@ def finish(
         )
     _advise(best.scan)
     return best
+
+
+def _squares(picture: Image.Image, grid: Grid, symbol: Symbol) -> Artwork:
+    marks = []
+    for row, line in enumerate(symbol.dark):
+        for column, dark in enumerate(line):
+            x, y = grid.x + (column + 0.5) * grid.width, grid.y + (row + 0.5) * grid.height
+            size = grid.width * (0.7 if symbol.roles[row, column] == 0 else 1)
+            marks.append(Mark(x, y, size, size, size / 8, (0, 0, 0) if dark else (255, 255, 255)))
+    return Artwork(picture, tuple(marks))
 
 
 def _levels(robustness: float, head_start: float, version: int) -> list[float]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from genkit.diffusion.settings import LARGEST_SIDE, Size
-from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.grid import Grid, grey_of
 from genkit.qr.region import Region
+from genkit.qr.saliency import saliency
 from genkit.qr.search import search, versions_for
 from genkit.qr.settings import CodeSettings, Fit, Placement
 from genkit.qr.structure import side_of
@@ -47,7 +47,7 @@ def from_picture(
     seen = grey_of(region.crop(canvas)), region.crop_map(salient)
     found = search(payload, *seen, lambda side: region.local(grid_for(side)), roomy, settings)
     candidates = [replace(one, grid=grid_for(one.symbol.side)) for one in found]
-    finished = finish(canvas, payload, candidates, salient, settings.robustness)
+    finished = finish(canvas, payload, candidates, salient, settings)
     recipe = new_recipe(
         "qrart",
         payload=payload,
@@ -57,7 +57,7 @@ def from_picture(
         placement=asdict(placement),
         **finished.describe(),
     )
-    return Picture(finished.image, recipe)
+    return Picture(finished.artwork.flattened(), recipe)
 
 
 def _canvas(picture: Image.Image, fit: Fit, size: Size | None, side: int) -> Image.Image:

@@ -18,12 +18,12 @@ from genkit.diffusion.networks import load_network
 from genkit.diffusion.settings import Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning
 from genkit.qr import symbol as symbols
-from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.grid import Grid, grey_of
 from genkit.qr.guidance import Guided, controlled, misread
 from genkit.qr.opening import scanning_weight_for
 from genkit.qr.region import Region
+from genkit.qr.saliency import saliency
 from genkit.qr.search import Candidate, search
 from genkit.qr.settings import KERNEL_SUM, CodeSettings, Guidance, Method
 from genkit.qr.structure import Level, Role, data_capacity
@@ -78,7 +78,7 @@ class Painter:
         code, guidance = code or CodeSettings(), guidance or Guidance()
         painting = self.paint(prompt, payload, seed, sampling or Sampling(), code, guidance)
         image, candidate = enlarged(painting)
-        finished = finish(image, payload, [candidate], saliency(image), code.robustness)
+        finished = finish(image, payload, [candidate], saliency(image), code)
         recipe = sampling_recipe(
             "qrart",
             self.model,
@@ -93,7 +93,7 @@ class Painter:
             module_errors=round(painting.module_errors, 4),
             **finished.describe(),
         )
-        return Picture(finished.image, recipe)
+        return Picture(finished.artwork.flattened(), recipe)
 
     def paint(
         self,

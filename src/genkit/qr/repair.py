@@ -4,9 +4,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from genkit.diffusion.settings import LARGEST_SIDE
-from genkit.qr.attention import saliency
 from genkit.qr.finishing import finish
 from genkit.qr.recognising import recognise
+from genkit.qr.saliency import saliency
 from genkit.qr.scanning import scan
 from genkit.qr.settings import CodeSettings
 from genkit.qr.strength import required_score
@@ -55,10 +55,8 @@ def repair(path: Path, payload: str | None = None, settings: CodeSettings | None
                 "Nothing decoded, and too little of the code's parity is left, so the text could "
                 f"not be checked in full. It is now '{payload}'."
             )
-        finished = finish(
-            picture, payload, [found.own], saliency(picture), settings.robustness, _HEAD_START
-        )
-        mended, details = finished.image, finished.describe()
+        finished = finish(picture, payload, [found.own], saliency(picture), settings, _HEAD_START)
+        mended, details = finished.artwork.flattened(), finished.describe()
     recipe = new_recipe(
         "qrart",
         payload=payload,

@@ -63,12 +63,18 @@ def search(
         for level in [settings.level] if settings.level else Level:
             if len(message) > structure.data_capacity(version, level):
                 continue
-            for turns in range(4 if version <= _SEARCHES_TURNS_UP_TO else 1):
+            for turns in _turns(version, settings.rotation):
                 masked = steering.candidates(message, version, level, turns, wish, fixed)
                 best = min(masked, key=lambda each: steering.mismatch(each, wish))
                 cost = _cost(best, wish, weight, budget) * _PRICE_OF_A_VERSION**version
                 found.append(Candidate(best, grid, cost))
     return sorted(found, key=lambda candidate: candidate.cost)
+
+
+def _turns(version: int, rotation: int | None) -> Iterable[int]:
+    if rotation is not None:
+        return [-rotation // 90 % 4]
+    return range(4 if version <= _SEARCHES_TURNS_UP_TO else 1)
 
 
 def _cost(candidate: Symbol, wish: Floats, weight: Floats, budget: float) -> float:

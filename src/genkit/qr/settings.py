@@ -12,12 +12,29 @@ SCANNING_WEIGHT = 500.0  # the authors' λ₁
 KERNEL_SUM = 14.234
 
 
+class Shape(StrEnum):
+    SQUARE = "square"
+    ROUNDED = "rounded"
+    CIRCLE = "circle"
+    DIAMOND = "diamond"
+
+
 @dataclass(frozen=True)
 class CodeSettings:
+    """With `ink` or a shape, the modules are crisp shapes; otherwise they blend in."""
+
     robustness: float = 0.5
     version: int | None = None
     level: Level | None = None
     standard_padding: bool = False
+    rotation: int | None = None  # degrees clockwise; by default searched
+    ink: str | None = None  # a CSS colour
+    shape: Shape | None = None
+    finder_shape: Shape | None = None  # by default the one that goes with `shape`
+
+    @property
+    def crisp(self) -> bool:
+        return bool(self.ink or self.shape or self.finder_shape)
 
     def __post_init__(self) -> None:
         require_range("--robustness", self.robustness, 0, 1)
