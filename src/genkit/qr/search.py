@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from genkit.qr import steering, structure, symbol
-from genkit.qr.grid import Grid, local_mean
+from genkit.qr.colour import Colours
+from genkit.qr.costs import given_up, module_costs
+from genkit.qr.grid import Grid
+from genkit.qr.lattice import Lattice
 from genkit.qr.settings import CodeSettings
 from genkit.qr.strength import Strength
 from genkit.qr.structure import LARGEST_VERSION, Floats, Level, Role
 from genkit.qr.symbol import Symbol
+from genkit.qr.tune import T
 
 # Fewer modules leave little to steer; more are hard to read from afar.
 _USUAL_VERSIONS = (4, 5)
-_PRICE_OF_A_VERSION = 1.7
-_MARKER_COST = 0.12  # of a module under a marker, which hides the picture whatever its colour
 _SEARCHES_TURNS_UP_TO = 15  # beyond this version, finders cover little and steering is slow
 
 
@@ -34,18 +37,9 @@ def versions_for(payload: str, settings: CodeSettings) -> list[int]:
     return list(range(first, min(max(first + 1, _USUAL_VERSIONS[1]), LARGEST_VERSION) + 1))
 
 
-def wishes(grey: Floats, grid: Grid) -> Floats:
-    """How much better dark is than light at each module.
-
-    Scanners compare with the neighbourhood, but a flat area is safest in its own colour.
-    """
-    threshold = 0.6 * local_mean(grid.sample(grey), 10) + 0.4 * 0.5
-    return threshold - grid.sample(grey, blur=0.2)
-
-
 def search(
     payload: str,
-    grey: Floats,
+    picture: Image.Image,
     salient: Floats,
     grid_for: Callable[[int], Grid],
     versions: Iterable[int],
@@ -56,18 +50,21 @@ def search(
     fixed = steering.ALL_FIXED if settings.standard_padding else None
     budget = Strength.at(settings.robustness).budget
     for version in versions:
-        grid = grid_for(structure.side_of(version))
-        weight = grid.sample(salient)
-        wish = wishes(grey, grid) * weight
+        lattice = Lattice.around(grid_for(structure.side_of(version)), picture.size)
+        weight = lattice.resample(Image.fromarray(salient)) ** T("sal", 1)
+        costs = module_costs(Colours(lattice.resample(picture)), weight, lattice)
+        wish, weight = costs[0] - costs[1], lattice.inner_means(weight)
         message = symbol.message_bits(payload, version)
         for level in [settings.level] if settings.level else Level:
             if len(message) > structure.data_capacity(version, level):
                 continue
             for turns in _turns(version, settings.rotation):
                 masked = steering.candidates(message, version, level, turns, wish, fixed)
-                best = min(masked, key=lambda each: steering.mismatch(each, wish))
-                cost = _cost(best, wish, weight, budget) * _PRICE_OF_A_VERSION**version
-                found.append(Candidate(best, grid, cost))
+                cost, best = min(
+                    ((_cost(one, costs, weight, budget), one) for one in masked),
+                    key=lambda pair: pair[0],
+                )
+                found.append(Candidate(best, lattice.grid, cost * T("price", 1.1) ** version))
     return sorted(found, key=lambda candidate: candidate.cost)
 
 
@@ -77,15 +74,9 @@ def _turns(version: int, rotation: int | None) -> Iterable[int]:
     return range(4 if version <= _SEARCHES_TURNS_UP_TO else 1)
 
 
-def _cost(candidate: Symbol, wish: Floats, weight: Floats, budget: float) -> float:
-    """The mismatch for each module, less what error correction can forgive."""
-    against = abs(wish) * (candidate.dark != (wish > 0))
-    forgiven = 0.0
-    for block in candidate.blocks:
-        by_codeword = against.ravel()[block.modules].reshape(-1, 8).sum(axis=1)
-        # Half: the projection spends the rest on doubtful modules.
-        forgiven += np.sort(by_codeword)[::-1][: int(budget * block.correctable / 2)].sum()
-    covered = (
-        _MARKER_COST * (weight**2)[np.isin(candidate.roles, (Role.FINDER, Role.ALIGNMENT))].sum()
-    )
-    return float(against.sum() - forgiven + covered) / candidate.side**2
+def _cost(candidate: Symbol, costs: Floats, weight: Floats, budget: float) -> float:
+    """For each module, less what error correction forgives. A marker hides all that it covers."""
+    own = np.where(candidate.dark, costs[1], costs[0])
+    covered = np.isin(candidate.roles, (Role.FINDER, Role.ALIGNMENT))
+    own = np.where(covered, T("mc", 0.6) * weight + 0.5 * own, own)
+    return float(own[~given_up(candidate, own, budget)].sum()) / candidate.side**2

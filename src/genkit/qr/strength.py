@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from genkit.qr.tune import T
 
 STRONGEST = 1.5  # nearly a plain code
 
@@ -10,30 +11,32 @@ STRONGEST = 1.5  # nearly a plain code
 @dataclass(frozen=True)
 class Strength:
     margin: float  # in grey, by which a sample should clear its threshold
-    miss: float  # in modules, by which a scanner may misjudge a centre
+    pressure: float  # what a misread module costs, against looks
     budget: float  # the share of error correction that the picture may use up
-    radius: float  # of a dot, in modules
-    contrast: float  # between the dark and the light of a marker
+    light: float  # the least grey of a finder's light rings
+    dark: float  # the most grey of a marker's dark rings, as a share of the light ones'
     ring: float  # the width of the light ring around a finder, in modules
-    flatness: float  # how much of the picture's texture is taken out of a marker
+    alignment_ring: float  # the width of an alignment pattern's outer ring, in modules
+    shading: float  # in grey: how much of the picture shows inside a marker
     quiet: float  # how light the whole edge of the symbol must be
-    slack: float  # in modules: how near to its edges a marker is left as it is
+    strict: float  # how much scanners count that take one threshold, or whole modules
 
     @classmethod
     def at(cls, level: float) -> "Strength":
-        def between(*values: float) -> float:
-            return float(np.interp(level, (0, 0.5, 1, STRONGEST), values))
+        def between(name, *values: float) -> float:
+            return T(name, float(np.interp(level, (0, 0.5, 1, STRONGEST), values)))
 
         return cls(
-            margin=between(0.0, 0.03, 0.12, 0.3),
-            miss=between(0.08, 0.16, 0.22, 0.25),
-            budget=between(0.8, 0.5, 0.25, 0.0),
-            radius=between(0.27, 0.29, 0.4, 0.62),
-            contrast=between(0.3, 0.5, 0.75, 1.0),
-            ring=between(0.5, 0.6, 1.0, 1.0),
-            flatness=between(0.0, 0.3, 0.8, 1.0),
-            quiet=between(0.0, 0.0, 0.7, 1.0),
-            slack=between(0.15, 0.0, 0.0, 0.0),
+            margin=between("margin",0.04, 0.07, 0.09, 0.25),
+            pressure=between("pressure",200, 400, 600, 1500),
+            budget=between("budget",0.6, 0.3, 0.1, 0.0),
+            light=between("light",0.7, 0.9, 0.92, 1.0),
+            dark=between("dark",0.4, 0.3, 0.25, 0.0),
+            ring=between("ring",0.7, 1.0, 1.0, 1.0),
+            alignment_ring=between("aring",0.6, 0.72, 1.0, 1.0),
+            shading=between("shading",0.04, 0.03, 0.02, 0.0),
+            quiet=between("quiet",0.0, 0.0, 0.7, 1.0),
+            strict=between("strict",0.0, 0.0, 1.0, 1.0),
         )
 
 
