@@ -23,7 +23,7 @@ _MOST_PROPOSALS = 24  # bounds the time in a crowd
 _TILTS = (0, -16, 16, -32, 32)
 # In pixels. OpenCV tries every position, not every other, only from twice a cascade's 20 pixels.
 _CROP, _FACE_IN_CROP, _LEAST_IN_CROP = 88, 60, 48
-_VOTES = 8
+_VOTES, _VOTES_IF_LARGE = 8, 12  # a large false alarm misleads over the whole picture
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def find_faces(rgb: Pixels) -> list[Face]:
         scale, centre = _FACE_IN_CROP / proposal.size, (proposal.x, proposal.y)
         views = (_View(grey, centre, scale, tilt, (_CROP, _CROP)) for tilt in _TILTS)
         hits = [hit for view in views for hit in view.detect(_CONFIRMING, 1.12, _LEAST_IN_CROP)]
-        if len(hits) >= _VOTES and not any(map(_mean(hits).overlaps, faces)):
+        needed = _VOTES_IF_LARGE if proposal.size > 0.6 * min(grey.shape) else _VOTES
+        if len(hits) >= needed and not any(map(_mean(hits).overlaps, faces)):
             faces.append(_mean(hits))
     return sorted(faces, key=lambda face: -face.votes)
 

@@ -136,7 +136,7 @@ def _bounds(
     first, last = np.full(count, positions.max()), np.zeros(count, np.intp)
     np.minimum.at(first, owner, positions)
     np.maximum.at(last, owner, positions)
-    return first.astype(np.float64), last + 1.0
+    return first.astype(np.float64), (last + 1).astype(np.float64)
 
 
 def _square(side: int) -> Pixels:
