@@ -21,7 +21,8 @@ def open_grounded(choice: ModelChoice, grounding: str | None = None) -> Checkpoi
             f"GLIGEN fits SD 1.x, and {checkpoint.name} is {families.describe(checkpoint)}. "
             "Use an SD 1.x model, or name layers that fit with --grounding."
         )
-    return graft(checkpoint, open_checkpoint(grounding or DEFAULT_GROUNDING, [UNET]))
+    runs_on = choice.device, choice.dtype
+    return graft(checkpoint, open_checkpoint(grounding or DEFAULT_GROUNDING, [UNET], runs_on))
 
 
 def graft(checkpoint: Checkpoint, donor: Checkpoint) -> Checkpoint:

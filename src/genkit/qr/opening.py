@@ -2,13 +2,15 @@
 
 from genkit.checkpoint import families
 from genkit.checkpoint.model import ROOT, Checkpoint
-from genkit.checkpoint.reading import open_checkpoint
+from genkit.checkpoint.reading import RunsOn, open_checkpoint
 from genkit.diffusion.card import CARD_FILE, read_card
 from genkit.qr.settings import DEFAULT_CONTROLNET, SCANNING_WEIGHT
 from genkit.runtime.errors import InputError
 
 
-def open_controlnet(model: Checkpoint, name: str | None = None) -> Checkpoint:
+def open_controlnet(
+    model: Checkpoint, name: str | None = None, runs_on: RunsOn | None = None
+) -> Checkpoint:
     """The named one, or else the model's own companion, or else QR Code Monster."""
     name = name or read_card(model).controlnet
     if not name and families.family_of(model) is not families.Family.SD1:
@@ -16,7 +18,7 @@ def open_controlnet(model: Checkpoint, name: str | None = None) -> Checkpoint:
             f"QR Code Monster fits SD 1.x, and {model.name} is {families.describe(model)}. "
             "Name a ControlNet that fits with --controlnet."
         )
-    controlnet = open_checkpoint(name or DEFAULT_CONTROLNET)
+    controlnet = open_checkpoint(name or DEFAULT_CONTROLNET, runs_on=runs_on)
     config = controlnet.config("config.json")
     if config.get("_class_name") != "ControlNetModel" or ROOT not in controlnet.components:
         raise InputError(
