@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from genkit.qr.structure import Floats
+from genkit.qr.structure import Bits, Floats, Role
 
 BLOCK, BLOCKS_IN_WINDOW = 8, 5
 _FLAT = 24
@@ -65,3 +65,23 @@ def by_blocks(grey: Levels) -> Levels:
 def otsu_threshold(grey: Levels) -> float:
     """The one threshold for the whole frame, as quirc has it."""
     return float(cv2.threshold(grey, 0, 255, cv2.THRESH_OTSU)[0]) + 0.5
+
+
+def finder_threshold(dark: Bits, roles: NDArray[np.int8]) -> tuple[Floats, Floats]:
+    """BoofCV's threshold runs between four corners: each finder's mid-grey, and the fourth
+    corner's mean. Gives each module's weight in each corner, and each corner's share in each
+    module's threshold, both as (4, modules)."""
+    side = len(dark)
+    weights = np.zeros((2, 2, side, side), np.float32)
+    finder, fourth = (np.s_[:8], np.s_[-8:]), (np.s_[:10], np.s_[-10:])
+    for down, right in np.ndindex(2, 2):
+        corner = finder[down], finder[right]
+        if (roles[corner] == Role.FINDER).all():
+            own = dark[corner]
+            weights[down, right][corner] = np.where(own, 0.5 / own.sum(), 0.5 / (~own).sum())
+        else:
+            weights[down, right][fourth[down], fourth[right]] = 0.01
+    along = np.linspace(0, 1, side, dtype=np.float32)
+    ramps = np.array([1 - along, along])
+    shares = ramps[:, None, :, None] * ramps[None, :, None, :]
+    return weights.reshape(4, -1), shares.reshape(4, -1)

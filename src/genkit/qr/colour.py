@@ -4,11 +4,10 @@ import numpy as np
 
 from genkit.qr.grid import LUMA
 from genkit.qr.structure import Floats
-from genkit.qr.tune import T
 
 BT_709 = np.array([0.2126, 0.7152, 0.0722], np.float32)
-_NEARLY_GREY = 0.1  # keeps the noise in black and white from becoming a colour
 _DOT_GAIN = 0.16  # how much darker a 50% tint prints
+_NEARLY_GREY = 0.1  # keeps the noise in black and white from becoming a colour
 
 
 def printed(grey: Floats) -> Floats:
@@ -20,7 +19,7 @@ def printed_slope(grey: Floats) -> Floats:
 
 
 class Colours:
-    """RGB values from 0 to 1 at any other grey: of the same hue, as saturated as they can be."""
+    """RGB values from 0 to 1, at any other grey and the same hue."""
 
     def __init__(self, rgb: Floats) -> None:
         self.grey: Floats = rgb @ LUMA
@@ -31,9 +30,9 @@ class Colours:
 
     def _saturation(self, grey: Floats) -> Floats:
         """A pale colour deepens as it darkens, and a dark one as it lightens; else both go grey."""
-        own = self.grey * (1 - self.grey) + _NEARLY_GREY
-        wanted = np.maximum((grey * (1 - grey) + _NEARLY_GREY) / own, 1) + T("boost", 0.3) * abs(grey - self.grey)
-        return np.minimum(np.minimum((1 - grey) / self._above, grey / self._below), wanted)
+        before, after = (each * (1 - each) + _NEARLY_GREY for each in (self.grey, grey))
+        in_gamut = np.minimum((1 - grey) / self._above, grey / self._below)
+        return np.minimum(np.maximum(after / before, 1), in_gamut)
 
     def at(self, grey: Floats) -> Floats:
         grey = grey.clip(0, 1)
@@ -45,6 +44,6 @@ class Colours:
         return shift
 
     def bt_709_shift(self, grey: Floats) -> Floats:
-        """How much lighter it is to a scanner that weighs the channels as HDTV does."""
+        """How much lighter it is to a scanner that weighs the channels as HDTV does (jsQR)."""
         shift: Floats = self._saturation(grey) * (self._chroma @ BT_709)
         return shift

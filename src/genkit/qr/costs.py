@@ -1,45 +1,105 @@
-"""What it costs, in looks, to make each module dark or light; and which codewords to give up."""
+"""What it costs, in looks, to make each module dark or light; and which ones to leave wrong."""
+
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from genkit.qr.colour import Colours, printed
-from genkit.qr.grid import local_mean
+from genkit.qr.grid import Grid, local_mean
 from genkit.qr.lattice import Lattice
-from genkit.qr.structure import Bits, Floats
+from genkit.qr.strength import Strength
+from genkit.qr.structure import Bits, Floats, Role
 from genkit.qr.symbol import Symbol
-from genkit.qr.tune import T
 
-KEPT = 1000.0  # the weight of a pixel that may not change
+_KEPT = 1000.0  # the weight of a pixel that may not change
+_LIKELY_WRONG, _SURELY_WRONG = 50, 500  # as the cost of a codeword that may not change
+_MOST_FOR_KEPT = 0.8  # of error correction
+_MARKER_COST = 0.6  # of a module under a marker, which hides the picture whatever its colour
+_PRICE_OF_CORRECTION = 0.1  # of all of a block's, when it is spent on what is kept
+_PRECIOUS = 2.0  # times the mean weight: faces and lettering
 
 
-def module_costs(colours: Colours, weight: Floats, lattice: Lattice) -> Floats:
-    """(2, side, side): of light and of dark. An estimate of what the projection will find."""
+@dataclass(frozen=True)
+class Costs:
+    """A picture on a lattice, with an estimate of what a projection will cost there."""
+
+    lattice: Lattice
+    rgb: Floats
+    weight: Floats  # of each pixel, about 1 on average
+    kept: Bits  # the pixels that may not change
+    module_weight: Floats
+    light: Floats  # what each module costs in that colour
+    dark: Floats
+
+    @classmethod
+    def of(
+        cls, picture: Image.Image, grid: Grid, salient: Floats, keep: Image.Image | None = None
+    ) -> "Costs":
+        lattice = Lattice.around(grid, picture.size)
+        rgb, weight = lattice.resample(picture), lattice.resample(Image.fromarray(salient))
+        weight = weight / lattice.inner_means(weight).mean()
+        kept = lattice.resample(keep) > 0 if keep else np.zeros(lattice.shape, bool)
+        centres = cv2.GaussianBlur(weight + np.float32(_KEPT) * kept, (0, 0), 0.15 * lattice.pitch)
+        module_weight = lattice.centres(centres)
+        light, dark = module_weight * _visibility(Colours(rgb), lattice)
+        return cls(lattice, rgb, weight, kept, module_weight, light, dark)
+
+    def _by_block(self, symbol: Symbol) -> list[Floats]:
+        own = np.where(symbol.dark, self.dark, self.light).ravel()
+        return [own[block.modules].reshape(-1, 8).sum(axis=1) for block in symbol.blocks]
+
+    def correction_needed(self, symbol: Symbol, at_least: bool = False) -> float:
+        """The share of the worst block's error correction that goes on what is kept."""
+        limit = _SURELY_WRONG if at_least else _LIKELY_WRONG
+        blocks = zip(self._by_block(symbol), symbol.blocks, strict=True)
+        return max(float((own > limit).sum()) / block.correctable for own, block in blocks)
+
+    def covers_finder(self, symbol: Symbol) -> bool:
+        kept = self.lattice.inner_means(self.kept.astype(np.float32))
+        return bool((kept[symbol.roles == Role.FINDER] > 0.15).any())
+
+    def given_up(self, symbol: Symbol, budget: float) -> Bits:
+        """The modules of each block's dearest codewords, which error correction is left to mend."""
+        chosen = np.zeros(symbol.side**2, bool)
+        for own, block in zip(self._by_block(symbol), symbol.blocks, strict=True):
+            forced = min((own > _LIKELY_WRONG).sum(), _MOST_FOR_KEPT * block.correctable)
+            count = int(max(budget * block.correctable + 1e-6, forced))
+            chosen[block.modules.reshape(-1, 8)[np.argsort(-own, stable=True)[:count]]] = True
+        return chosen.reshape(symbol.side, -1)
+
+    def must_read(self, symbol: Symbol, strength: Strength) -> Bits:
+        needed = ~self.given_up(symbol, strength.budget)
+        if not strength.framed:  # other scanners count modules by the finders' size
+            needed &= (symbol.roles != Role.TIMING) | (self.module_weight < _PRECIOUS)
+        return needed & (self.module_weight < _KEPT / 2)
+
+    def total(self, symbol: Symbol, strength: Strength) -> float:
+        """For each module."""
+        own = np.where(symbol.dark, self.dark, self.light)
+        timing = symbol.roles == Role.TIMING
+        covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT)) | (timing & strength.framed)
+        own = np.where(covered, _MARKER_COST * self.module_weight**1.5 + own / 2, own)
+        own[timing & ~covered] = own[timing & ~covered].clip(max=_PRECIOUS)
+        total = float(own[~self.given_up(symbol, strength.budget)].sum()) / symbol.side**2
+        return total + _PRICE_OF_CORRECTION * self.correction_needed(symbol)
+
+
+def _visibility(colours: Colours, lattice: Lattice) -> Floats:
+    """(2, side, side): of the change that makes each module light, and dark, to every scanner."""
     grey = colours.grey
     texture = np.maximum(lattice.inner_means(grey**2) - lattice.inner_means(grey) ** 2, 0)
     shortfalls = []
     for tone in (grey, printed(grey) + colours.print_shift(grey)):
         means = lattice.inner_means(tone)
         sample = lattice.centres(cv2.GaussianBlur(tone, (0, 0), 0.18 * lattice.pitch))
-        whole = np.clip(means.mean(), T("lo", 0.25), T("hi", 0.6))
+        by_finders = np.clip(means.mean(), 0.4, 0.6)
         # Marks of the other colour draw a local threshold towards the finders'.
-        pull = T("pull", 0.25)
-        for threshold in (whole, *((1 - pull) * local_mean(means, n) + pull * whole for n in (4, 9))):
-            shortfalls.append(threshold - sample)
-    needed = np.array([np.max(shortfalls, axis=0), -np.min(shortfalls, axis=0)]) + T("cm", 0.04)
+        local = [0.75 * local_mean(means, window) + 0.25 * by_finders for window in (4, 9)]
+        shortfalls += [threshold - sample for threshold in (by_finders, *local)]
+    needed = np.array([np.max(shortfalls, axis=0), -np.min(shortfalls, axis=0)]) + 0.04
     energy = np.maximum(needed, 0) ** 2
-    lost = energy / (energy + T("ck", 8) * (2 * texture + 0.03**2))
-    costs: Floats = (lost + T("ce", 2) * energy) * lattice.centres(
-        cv2.GaussianBlur(weight, (0, 0), 0.2 * lattice.pitch)
-    )
-    return costs
-
-
-def given_up(symbol: Symbol, costs: Floats, budget: float) -> Bits:
-    """The modules of each block's dearest codewords, which error correction is left to mend."""
-    chosen = np.zeros(symbol.side**2, bool)
-    for block in symbol.blocks:
-        codewords = block.modules.reshape(-1, 8)
-        dearest = np.argsort(-costs.ravel()[codewords].sum(axis=1), stable=True)
-        chosen[codewords[dearest[: int(budget * block.correctable + 1e-6)]]] = True
-    return chosen.reshape(costs.shape)
+    lost_structure = energy / (energy + 8 * (2 * texture + 0.03**2))
+    visibility: Floats = lost_structure + 2 * energy
+    return visibility

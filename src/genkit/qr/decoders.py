@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import zxingcpp
 from PIL import Image
@@ -23,6 +24,7 @@ class Read:
     box: tuple[int, int, int, int]
     declared: str | None = None  # its text in the character set that the symbol names (ECI)
     side: int | None = None  # in modules, if the decoder tells
+    corners: tuple[tuple[int, int], ...] = ()  # with `side`: the symbol's, clockwise from top left
 
     @property
     def text(self) -> str:
@@ -32,8 +34,8 @@ class Read:
 Decoder = Callable[[Image.Image], list[Read]]
 
 
-def zxing(grey: Image.Image) -> list[Read]:
-    read_as = partial(zxingcpp.read_barcodes, grey, zxingcpp.BarcodeFormat.QRCode)
+def zxing(grey: Image.Image, **options: Any) -> list[Read]:
+    read_as = partial(zxingcpp.read_barcodes, grey, zxingcpp.BarcodeFormat.QRCode, **options)
     reads = []
     for index, found in enumerate(read_as(text_mode=zxingcpp.TextMode.Plain)):
         # Only this mode tells a character set that was declared from one that zxing guessed.
@@ -43,10 +45,11 @@ def zxing(grey: Image.Image) -> list[Read]:
             and read_as(text_mode=zxingcpp.TextMode.HexECI)[index].text.startswith(_WITH_ECI)
         )
         at, version = found.position, found.extra.get("Version", "")
-        corners = (at.top_left, at.top_right, at.bottom_left, at.bottom_right)
-        box = _box((corner.x, corner.y) for corner in corners)
+        points = (at.top_left, at.top_right, at.bottom_right, at.bottom_left)
+        corners = tuple((point.x, point.y) for point in points)
         side = side_of(int(version)) if version.isdigit() else None  # Micro QR has M1 to M4
-        reads.append(Read(found.bytes, box, found.text if declares else None, side))
+        declared = found.text if declares else None
+        reads.append(Read(found.bytes, _box(corners), declared, side, corners))
     return reads
 
 

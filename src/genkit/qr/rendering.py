@@ -7,9 +7,9 @@ from PIL import Image
 from genkit.qr.colour import Colours
 from genkit.qr.lattice import Lattice
 from genkit.qr.structure import Floats
-from genkit.qr.tune import T
 
 _CENTRE, _CENTRE_EDGE = 0.3, 0.15  # in modules: the radius that scanners sample, and its soft rim
+_STEEPEST = 3
 
 
 def detail_kept(original: Floats, grey: Floats) -> Floats:
@@ -37,7 +37,7 @@ def rendered(
     limits = cv2.merge([cv2.erode(change, near), cv2.dilate(change, near), centre, slack])
     fading = detail_kept(original, grey)
     zoom = max(lattice.grid.width / lattice.pitch, 1)
-    steepness = min(zoom, T("sharp", 3))
+    steepness = min(zoom, _STEEPEST)
     result = picture.copy()
     for box, rows, columns in lattice.strips():
         before, change = cv2.split(_sampled(smooth, rows, columns, cv2.INTER_CUBIC))

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from genkit.qr import decoders
 from genkit.qr.camera import SHOTS, zoom_for
 from genkit.qr.charsets import is_utf8
+from genkit.qr.decoder_models import COMMON, STRICT
 from genkit.qr.grid import Grid
 from genkit.qr.structure import LARGEST_VERSION, Level, data_capacity, side_of
 
@@ -33,12 +36,20 @@ class Scan:
 
     @property
     def score(self) -> float:
-        return sum(self.tries.values()) / len(self.tries)
+        """Of the decoders that most scanners are like."""
+        return fmean(read for (_, name), read in self.tries.items() if name not in STRICT)
+
+    @property
+    def strict_score(self) -> float | None:
+        """Of the decoders that need nearly a plain code, if they were tried."""
+        reads = [read for (_, name), read in self.tries.items() if name in STRICT]
+        return fmean(reads) if reads else None
 
     @property
     def as_saved(self) -> list[bool]:
-        """Whether each decoder reads the file's own pixels."""
-        return [read for (view, _), read in self.tries.items() if view == AS_SAVED]
+        """Whether each common decoder reads the file's own pixels."""
+        own = {name: read for (view, name), read in self.tries.items() if view == AS_SAVED}
+        return [read for name, read in own.items() if name not in STRICT]
 
     @property
     def misses(self) -> list[str]:
@@ -60,6 +71,7 @@ class Scan:
     def describe(self) -> dict[str, Any]:
         return {
             "score": round(self.score, 3),
+            "strict_score": None if self.strict_score is None else round(self.strict_score, 3),
             "zoom": round(self.zoom, 2),
             "print_mm": self.print_mm,
             "decoders": list(decoders.available()),
@@ -72,11 +84,23 @@ class Scan:
         )
 
 
-def scan(picture: Image.Image, expected: str | None = None, grid: Grid | None = None) -> Scan:
+def scan(
+    picture: Image.Image,
+    expected: str | None = None,
+    grid: Grid | None = None,
+    strict: bool = False,
+) -> Scan:
     """The payload is `expected` if any view gives it, and else the text that most views give."""
     grey = picture.convert("L")
     whole = _at_most(grey, _LARGEST)
-    first = {name: decode(whole) for name, decode in decoders.available().items()}
+    models = COMMON | STRICT if strict else COMMON
+
+    def decoded(seen: Image.Image) -> dict[str, list[decoders.Read]]:
+        real = {name: decode(seen) for name, decode in decoders.available().items()}
+        levels = np.asarray(seen)
+        return real | {name: model(levels, real["zxing"]) for name, model in models.items()}
+
+    first = decoded(whole)
     found = sorted((r for reads in first.values() for r in reads), key=lambda r: r.text != expected)
     code_box, side = (grid.box, grid.side) if grid else (None, None)
     if not grid and found:
@@ -90,7 +114,7 @@ def scan(picture: Image.Image, expected: str | None = None, grid: Grid | None = 
             seen = SHOTS[view].take(aimed, list(SHOTS).index(view), zoom)
         else:
             seen = _at_most(aimed, zoom * _THUMBNAIL)
-        return {(view, name): decode(seen) for name, decode in decoders.available().items()}
+        return {(view, name): some for name, some in decoded(seen).items()}
 
     reads = {(AS_SAVED, name): some for name, some in first.items()}
     with ThreadPoolExecutor(4) as pool:

@@ -4,10 +4,12 @@ import cv2
 import numpy as np
 
 from genkit.qr.structure import Floats
-from genkit.qr.tune import T
 
 _JUST_VISIBLE = 0.03  # in grey, on a flat area
-_DARKEST = 0.01
+_DARKEST = 0.01  # SSIM's constant for brightness
+_ENERGY, _OUTLINE = 10, 5  # their weights, where lost structure has 1
+_EDGE = 0.04  # in grey: a step of the picture that halves the cost of an outline along it
+_SOFT_STEP = 0.02  # in grey: a step of the change under this is shading, and no outline
 
 
 class Visibility:
@@ -23,7 +25,7 @@ class Visibility:
         self._mean = self._blur(original)
         self._variance = np.maximum(self._blur(original**2) - self._mean**2, 0)
         self._outline = [
-            T("tv", 4) * weight / (1 + (np.diff(original, axis=axis) / T("edge", 0.04)) ** 2)
+            _OUTLINE * weight / (1 + (np.diff(original, axis=axis) / _EDGE) ** 2)
             for axis, weight in enumerate((salient[1:], salient[:, 1:]))
         ]
 
@@ -48,10 +50,10 @@ class Visibility:
         gradient = grey * self._blur(by_square) - original * self._blur(by_product)
         gradient -= self._blur(by_mean)
         change = grey - original
-        gradient += 2 * T("l2", 10) * self._weight * change
+        gradient += 2 * _ENERGY * self._weight * change
         for axis, weight in enumerate(self._outline):
             step = np.diff(change, axis=axis)
-            pull = np.moveaxis(weight * step / np.sqrt(step * step + T("tve", 0.02) ** 2), axis, 0)
+            pull = np.moveaxis(weight * step / np.sqrt(step * step + _SOFT_STEP ** 2), axis, 0)
             along = np.moveaxis(gradient, axis, 0)
             along[1:] += pull
             along[:-1] -= pull

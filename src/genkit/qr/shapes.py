@@ -1,0 +1,152 @@
+"""Modules as crisp shapes in one ink. A module gets a shape only where the picture would misread."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageChops
+
+from genkit.qr.artwork import Artwork, Colour, Mark
+from genkit.qr.colour import Colours
+from genkit.qr.costs import Costs
+from genkit.qr.grid import LUMA, Grid
+from genkit.qr.markers import marker_centres
+from genkit.qr.pinning import pin
+from genkit.qr.scanner_model import ScannerModel
+from genkit.qr.settings import CodeSettings, Shape
+from genkit.qr.strength import Strength
+from genkit.qr.structure import Bits, Floats, Indices, Role
+from genkit.qr.symbol import Symbol
+
+_PAPER = (255, 255, 255)
+_SIZES = (0, 0.5, 1)  # of the full size: none, for a module that is nearly right, and the usual
+_ROUNDS = 6  # shapes move their neighbours' thresholds
+_WORTHWHILE = 0.06  # in grey: the least by which a shape differs from what it covers
+
+# A module's side and the radius of its corners, for the area of a unit square.
+_OUTLINES = {
+    Shape.SQUARE: (1, 0),
+    Shape.ROUNDED: (1.04, 0.3),
+    Shape.CIRCLE: (1.13, 0.565),
+    Shape.DIAMOND: (1, 0.08),
+}
+# Some scanners take a finder's outline for a quadrilateral, so its corners are only eased.
+_FINDER_CORNERS = {Shape.SQUARE: 0, Shape.ROUNDED: 0.7, Shape.CIRCLE: 0.9, Shape.DIAMOND: 0}
+_FINDER_CENTRES = {
+    Shape.SQUARE: (3, 0),
+    Shape.ROUNDED: (3, 0.6),
+    Shape.CIRCLE: (3.2, 1.6),
+    Shape.DIAMOND: (2.9, 0.9),
+}
+
+
+def shaped(
+    picture: Image.Image, costs: Costs, symbol: Symbol, strength: Strength, settings: CodeSettings
+) -> Artwork:
+    lattice, style = costs.lattice, _Style(symbol, strength, settings)
+    covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT))
+    covered |= (symbol.roles == Role.TIMING) & strength.framed
+    needed = costs.must_read(symbol, strength) & ~covered
+    sizes = _sizes(picture, costs, style, needed)
+    grid = lattice.grid
+    marks = style.markers(grid) + [
+        style.module(grid, row, column, _SIZES[sizes[row, column]])
+        for row, column in np.argwhere(sizes).tolist()
+    ]
+    flat = Artwork(picture, tuple(marks)).flattened().copy()
+    pinned = flat.copy()
+    pin(pinned, grid, symbol, needed & (sizes == 0))
+    specks = ImageChops.difference(flat, pinned).convert("L").point(lambda level: 255 * bool(level))
+    return Artwork(Image.composite(pinned, picture, specks), tuple(marks))
+
+
+class _Style:
+    def __init__(self, symbol: Symbol, strength: Strength, settings: CodeSettings) -> None:
+        self.symbol, self.strength, self.ink = symbol, strength, settings.ink_colour
+        self._shape = settings.shape or Shape.ROUNDED
+        self._finder = settings.finder_shape or self._shape
+
+    def module(self, grid: Grid, row: int, column: int, size: float) -> Mark:
+        side, radius = _OUTLINES[self._shape]
+        diagonal = self._shape is Shape.DIAMOND
+        size = min(size * self.strength.shape_size, (1.1 / math.sqrt(2) if diagonal else 1) / side)
+        colour = self.ink if self.symbol.dark[row, column] else _PAPER
+        return _mark(grid, row, column, size * side, size * radius, colour, diagonal)
+
+    def markers(self, grid: Grid) -> list[Mark]:
+        marks = self._frame(grid) if self.strength.framed else []
+        corner = 0 if self.strength.framed else _FINDER_CORNERS[self._finder]
+        for row, column, role in marker_centres(self.symbol):
+            if role is Role.FINDER:
+                ring = self.strength.ring
+                outline = [(7 + 2 * ring, corner and corner + ring), (7, corner), (5, corner / 2)]
+                centre = _FINDER_CENTRES[self._finder]
+            else:
+                outline, centre = [(5, corner), (3, corner / 2)], (1, min(corner / 2, 0.5))
+            for depth, (side, radius) in enumerate(outline, -len(outline)):
+                marks.append(_mark(grid, row, column, side, radius, (self.ink, _PAPER)[depth % 2]))
+            diagonal = role is Role.FINDER and self._finder is Shape.DIAMOND
+            marks.append(_mark(grid, row, column, *centre, self.ink, diagonal))
+        return marks
+
+    def _frame(self, grid: Grid) -> list[Mark]:
+        """The quiet zone, and the timing patterns as whole modules."""
+        x0, y0, x1, y1 = grid.grown(1).box
+        x, y, across, down = (x0 + x1) / 2, (y0 + y1) / 2, grid.width, grid.height
+        marks = [Mark(x, at, x1 - x0, down, 0, _PAPER) for at in (y0 + down / 2, y1 - down / 2)]
+        marks += [Mark(at, y, across, y1 - y0, 0, _PAPER) for at in (x0 + across / 2, x1 - across / 2)]
+        for row, column in np.argwhere(self.symbol.roles == Role.TIMING).tolist():
+            colour = self.ink if self.symbol.dark[row, column] else _PAPER
+            marks.append(_mark(grid, row, column, 1, 0, colour))
+        return marks
+
+
+def _mark(
+    grid: Grid,
+    row: int,
+    column: int,
+    side: float,
+    radius: float,
+    colour: Colour,
+    diagonal: bool = False,
+) -> Mark:
+    x, y = grid.x + (column + 0.5) * grid.width, grid.y + (row + 0.5) * grid.height
+    return Mark(x, y, side * grid.width, side * grid.height, radius * grid.width, colour, diagonal)
+
+
+def _sizes(picture: Image.Image, costs: Costs, style: _Style, needed: Bits) -> Indices:
+    """For each module, the first of `_SIZES` at which every modelled scanner reads it."""
+    lattice, symbol, strength = costs.lattice, style.symbol, style.strength
+    scanner = ScannerModel(picture, lattice, symbol, strength)
+    ground = Image.fromarray((costs.rgb * 255).round().astype(np.uint8))
+    ground = Artwork(ground, tuple(style.markers(lattice.local))).flattened()
+    rgb = np.asarray(ground, np.float32) / 255
+    bare = (rgb == costs.rgb).all(axis=-1)
+    colour = np.where(lattice.spread(symbol.dark)[..., None], style.ink, _PAPER).astype("f") / 255
+    tiles = np.array([_cover(style, lattice.pitch, size) for size in _SIZES])
+    gain = np.where(symbol.dark, -1, 1) * lattice.inner_means((colour - rgb) @ LUMA)
+    wanted = np.full(symbol.dark.shape, strength.margin / 2, np.float32)
+    # A module that is plainly of the other colour gets the usual size, so that a field is even.
+    contrast = 1 - float(np.array(style.ink) @ LUMA) / 255
+    largest = len(_SIZES) - 1
+    sizes: Indices = largest * (needed & (gain > (0.2 if strength.strict else 0.6) * contrast))
+    (left, top), span = lattice.border[:2], symbol.side * lattice.pitch
+    for _ in range(_ROUNDS):
+        cover = np.zeros(lattice.shape, np.float32)
+        cover[top : top + span, left : left + span] = tiles[sizes].swapaxes(1, 2).reshape(span, -1)
+        colours = Colours(rgb + cover[..., None] * (colour - rgb))
+        scanner.calibrate(colours, colours.grey, bare * (1 - cover))
+        worst = [own.min(axis=(0, 1)) for own in scanner.margins(colours.grey, wanted)]
+        failing = needed & (np.min(worst, axis=0) < 0) & (gain > _WORTHWHILE)
+        sizes = np.minimum(sizes + failing, largest)
+    return sizes
+
+
+def _cover(style: _Style, pitch: int, size: float) -> Floats:
+    """How much of each pixel of a module its shape covers."""
+    fine = 8 * pitch
+    tile = Image.new("RGB", (fine, fine))
+    if size:
+        mark = style.module(Grid(0, 0, fine, fine, 1), 0, 0, size)
+        replace(mark, colour=_PAPER).draw(tile)
+    return np.asarray(tile.convert("L").reduce(8), np.float32) / 255
