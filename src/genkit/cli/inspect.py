@@ -30,5 +30,5 @@ def _is_picture(path: Path) -> bool:
     if path.is_file():
         with suppress(InputError), open_picture(path):
             return True
-    suffixes = (*Image.registered_extensions(), ".heic", ".heif")
+    suffixes = (*Image.registered_extensions(), ".heic", ".heif", ".svg")
     return path.suffix.lower() in suffixes and not path.is_dir()

@@ -15,12 +15,15 @@ from genkit.cli.invoking import Commands
 from genkit.cli.options import argument, option
 from genkit.replay.commands import command_for, command_name
 from genkit.runtime import output, progress
+from genkit.runtime.documents import document_type
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import slug
 from genkit.runtime.pictures import open_picture
 from genkit.runtime.recipe import Recipe, describe_picture
+from genkit.runtime.viewing import read_rendered
 
 _TAKE_A_PROMPT = ("generate", "dualopt", "layout")
+_ASKED_FOR_BY_NAME = {"GIF": ".gif", "JPEG": ".jpg", "TIFF": ".tif", "PDF": ".pdf", "SVG": ".svg"}
 
 
 def replay(
@@ -48,8 +51,11 @@ def replay(
     asked = commands.call([*name, *words])
     call = command_for(picture, recipe, asked, size)
     place = destination.output or "./"
-    if described["format"] == "GIF" and destination.names_a_folder:  # only a name asks for one
-        place = str(Path(place, f"{slug(picture.stem)}-again.gif"))
+    suffix = _ASKED_FOR_BY_NAME.get(described["format"])
+    if suffix and destination.names_a_folder:
+        place = str(Path(place, f"{slug(picture.stem)}-again{suffix}"))
+    elif suffix and not Path(place).suffix:
+        place += suffix
     call = replace(call, options=(*call.options, ("--output", place)))
     invocation = commands.parse(call.words).with_flags(
         as_json=report.as_json, force=destination.force
@@ -74,6 +80,8 @@ def replay(
 
 
 def _frames(path: Path) -> list[bytes]:
+    if document_type(path):
+        return [read_rendered(path).tobytes()]
     with open_picture(path) as picture:
         return [frame.convert("RGB").tobytes() for frame in ImageSequence.Iterator(picture)]
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -148,6 +148,15 @@ class Destination:
     @property
     def _path(self) -> Path:
         return Path(self.output or ".").expanduser()
+
+    def suffix(self, allowed: Collection[str], usual: str) -> str:
+        """For a command that writes several formats: the one that `-o` asks for."""
+        suffix = usual if self.names_a_folder else self._path.suffix.lower() or usual
+        if suffix not in allowed:
+            raise InputError(
+                f"{self.output} must end in {', '.join(allowed)}, or in / for a folder."
+            )
+        return suffix
 
     def file(self, name: str, inputs: Iterable[Path] = (), variant: str | None = None) -> Target:
         """A file, called `name` unless `-o` names it. `variant` tells one of several apart."""

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
@@ -62,6 +62,23 @@ def read_picture(path: Path, needed_side: int | None = None) -> Image.Image:
         return flatten(stored)
 
 
+def read_unconverted(path: Path) -> Image.Image:
+    """As `read_picture`, but CMYK stays CMYK, and a picture with a profile keeps it in `info`."""
+    with _decoded(path) as stored:
+        profile = stored.info.get("icc_profile")
+        mode = _mode_in(profile, stored) if profile else None
+        if not mode and stored.mode != "CMYK":
+            return flatten(stored)
+        with warnings.catch_warnings(action="ignore"):  # that a palette's alpha is dropped
+            own = _in_8_bits(stored).convert(mode or "CMYK")
+        if alpha := _alpha(stored):
+            own = Image.composite(
+                own, Image.new(own.mode, own.size, _backdrop(_in_srgb(stored))), alpha
+            )
+        own.info = _resolution(stored) | ({"icc_profile": profile} if mode else {})
+        return own
+
+
 def read_cut_out(path: Path) -> Image.Image | None:
     """As `read_picture`, with its transparency; None if it has none."""
     with open_picture(path) as header:
@@ -86,13 +103,18 @@ def _decoded(path: Path, needed_side: int | None = None) -> Iterator[Image.Image
 
 
 def flatten(picture: Image.Image) -> Image.Image:
-    dpi, flat = picture.info.get("dpi"), _in_srgb(picture)
+    flat = _in_srgb(picture)
     if flat.mode == "RGBA":
         backdrop = Image.new("RGB", flat.size, _backdrop(flat))
         backdrop.paste(flat, mask=flat)
         flat = backdrop
-    flat.info = {"dpi": dpi} if dpi and all(1 < value < 100_000 for value in dpi) else {}
+    flat.info = _resolution(picture)
     return flat
+
+
+def _resolution(picture: Image.Image) -> dict[str | tuple[int, int], Any]:
+    dpi = picture.info.get("dpi")
+    return {"dpi": dpi} if dpi and all(1 < value < 100_000 for value in dpi) else {}
 
 
 def _backdrop(picture: Image.Image) -> str:
@@ -104,15 +126,20 @@ def _backdrop(picture: Image.Image) -> str:
 def _in_srgb(picture: Image.Image) -> Image.Image:
     """A new RGB picture, or RGBA if it has transparency of any kind."""
     profile, alpha = picture.info.get("icc_profile"), _alpha(picture)
-    if picture.mode.startswith("I") or picture.mode == "F":
-        # Pillow would clip deep grey to white.
-        levels = np.asarray(picture, np.float32) * (255 if picture.mode == "F" else 1 / 257)
-        picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+    picture = _in_8_bits(picture)
     with warnings.catch_warnings(action="ignore"):  # that a palette's alpha is dropped
         colours = (profile and _through_profile(picture, profile)) or picture.convert("RGB")
     if alpha:
         colours.putalpha(alpha)
     return colours
+
+
+def _in_8_bits(picture: Image.Image) -> Image.Image:
+    """Pillow would clip deep grey to white."""
+    if not picture.mode.startswith("I") and picture.mode != "F":
+        return picture
+    levels = np.asarray(picture, np.float32) * (255 if picture.mode == "F" else 1 / 257)
+    return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
 
 def _alpha(picture: Image.Image) -> Image.Image | None:
@@ -123,13 +150,29 @@ def _alpha(picture: Image.Image) -> Image.Image | None:
     return (picture if "A" in picture.getbands() else picture.convert("RGBA")).getchannel("A")
 
 
+def _mode_in(profile: bytes, picture: Image.Image) -> str | None:
+    """The profile's mode, if colours can be converted both out of it and into it."""
+    with suppress(ImageCms.PyCMSError, OSError):
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if mode := _fitting_mode(own, picture):
+            srgb = ImageCms.createProfile("sRGB")
+            ImageCms.buildTransform(own, srgb, mode, "RGB")
+            ImageCms.buildTransform(srgb, own, "RGB", mode)
+            return mode
+    return None
+
+
+def _fitting_mode(profile: ImageCms.ImageCmsProfile, picture: Image.Image) -> str | None:
+    mode = _PROFILE_MODES.get(profile.profile.xcolor_space)
+    base = "CMYK" if picture.mode == "CMYK" else Image.getmodebase(picture.mode)
+    return mode if mode == base or (mode == "RGB" and base != "CMYK") else None
+
+
 def _through_profile(picture: Image.Image, profile: bytes) -> Image.Image | None:
     """None if the profile is damaged or does not fit its picture: viewers, too, ignore it then."""
     with suppress(ImageCms.PyCMSError, OSError):
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        mode = _PROFILE_MODES.get(source.profile.xcolor_space)
-        base = "CMYK" if picture.mode == "CMYK" else Image.getmodebase(picture.mode)
-        if mode == base or (mode == "RGB" and base != "CMYK"):
+        if mode := _fitting_mode(source, picture):
             colours = picture if picture.mode == mode else picture.convert(mode)
             srgb = ImageCms.createProfile("sRGB")
             return ImageCms.profileToProfile(colours, source, srgb, outputMode="RGB")

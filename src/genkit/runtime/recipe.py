@@ -1,4 +1,4 @@
-"""How a picture was made, kept inside its PNG: versioned JSON, and AUTOMATIC1111's text."""
+"""How a picture was made, kept inside its file: versioned JSON, and AUTOMATIC1111's text."""
 
 import hashlib
 import json
@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngInfo
 
 from genkit import __version__
 from genkit.runtime import provenance
+from genkit.runtime.documents import open_document
 from genkit.runtime.errors import InputError
 from genkit.runtime.generation_metadata import exif_texts, read_generation
-from genkit.runtime.pictures import open_picture
+from genkit.runtime.pictures import MOST_PIXELS, open_picture
 
 FORMAT_VERSION = 1
 CHUNK = "genkit"
@@ -32,11 +33,7 @@ class Picture:
         self.image.save(path, "PNG", **self._png_options())
 
     def _png_options(self) -> dict[str, Any]:
-        chunks = PngInfo()
-        parameters = _parameters(self.recipe, self.image.size)
-        chunks.add_text("parameters", parameters.encode(errors="replace").decode())
-        chunks.add_text(CHUNK, json.dumps(self.recipe))
-        return {"pnginfo": chunks, "compress_level": 3, "dpi": self.image.info.get("dpi")}
+        return metadata_for("PNG", self.recipe, self.image.size, self.image.info.get("dpi"))
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,32 @@ class Animation(Picture):
         carried = {"comment": json.dumps(self.recipe)} if self.as_gif else self._png_options()
         frames = {"append_images": self.later, "duration": 1000 / self.recipe["fps"], "loop": 0}
         self.image.save(path, kind, save_all=True, **frames, **carried)
+
+
+def metadata_for(
+    kind: str, recipe: Recipe, size: tuple[int, int], dpi: tuple[float, float] | None
+) -> dict[str, Any]:
+    """Pillow's options for a PNG, JPEG or TIFF that carries the recipe and the resolution."""
+    text, parameters = (
+        json.dumps(recipe),
+        _parameters(recipe, size).encode(errors="replace").decode(),
+    )
+    if kind == "TIFF":
+        return {"description": text, "dpi": dpi}
+    if kind == "JPEG":
+        exif = Image.Exif()
+        comment = b"UNICODE\0" + parameters.encode("utf-16-be")
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.UserComment] = comment
+        if dpi:
+            exif[ExifTags.Base.XResolution], exif[ExifTags.Base.YResolution] = dpi
+            exif[ExifTags.Base.ResolutionUnit] = 2  # inches
+        # JFIF's own field holds whole numbers, and readers prefer it.
+        is_whole = dpi and all(abs(round(one) / one - 1) < 0.002 for one in dpi)
+        return {"comment": text, "exif": exif} | ({"dpi": dpi} if is_whole else {})
+    chunks = PngInfo()
+    chunks.add_text("parameters", parameters)
+    chunks.add_text(CHUNK, text)
+    return {"pnginfo": chunks, "compress_level": 3, "dpi": dpi}
 
 
 def new_recipe(command: str, **settings: Any) -> Recipe:
@@ -79,25 +102,50 @@ def parse_recipe(text: str, source: object) -> Recipe:
     return dict(recipe)
 
 
+def recorded_size(recipe: Any) -> tuple[int, int] | None:
+    """The pixels of the picture in a PDF or an SVG."""
+    match recipe:
+        case {"page": {"pixels": [int(width), int(height)]}} if width > 0:
+            return (width, height) if 0 < width * height <= MOST_PIXELS else None
+    return None
+
+
 def describe_picture(path: Path) -> dict[str, Any]:
+    kind, size, texts = _stored(path)
+    recipe = parse_recipe(texts[CHUNK], path) if CHUNK in texts else None
+    return {
+        "name": path.name,
+        "kind": "picture",
+        "format": kind,
+        "size": size or recorded_size(recipe),
+        "recipe": recipe,
+        "parameters": None if recipe else texts.get("parameters"),
+        "generation": None if recipe else read_generation(texts),
+    }
+
+
+def _stored(path: Path) -> tuple[str | None, tuple[int, int] | None, dict[str, str]]:
+    """The file's format, its pixels if it counts in pixels, and its texts."""
+    if document := open_document(path):
+        text = document.text(CHUNK)
+        return document.format, None, {CHUNK: text} if text else {}
     with open_picture(path) as picture:
         try:
             texts = getattr(picture, "text", {})
-            if picture.format == "GIF" and (comment := picture.info.get("comment")):
-                name = CHUNK if comment.startswith(b'{"version"') else "parameters"
-                texts = {name: comment.decode(errors="replace")}
+            comment = picture.info.get("comment", b"")
+            if picture.format == "TIFF":
+                comment = picture.getexif().get(ExifTags.Base.ImageDescription, "")
+            comment = (
+                comment.decode(errors="replace") if isinstance(comment, bytes) else str(comment)
+            )
+            if comment.startswith('{"version"'):
+                texts = {CHUNK: comment} | texts
+            elif comment and picture.format == "GIF":
+                texts = {"parameters": comment}
             texts = texts if CHUNK in texts else exif_texts(picture) | texts
         except (OSError, SyntaxError) as error:
             raise InputError(f"{path} is damaged ({error}). Make or download it again.") from error
-        return {
-            "name": path.name,
-            "kind": "picture",
-            "format": picture.format,
-            "size": picture.size,
-            "recipe": parse_recipe(texts[CHUNK], path) if CHUNK in texts else None,
-            "parameters": None if CHUNK in texts else texts.get("parameters"),
-            "generation": None if CHUNK in texts else read_generation(texts),
-        }
+        return picture.format, picture.size, texts
 
 
 _SAMPLER_NAMES = {"ddim": "DDIM", "unipc": "UniPC", "dpm++": "DPM++ 2M", "euler": "Euler"}
