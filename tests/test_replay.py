@@ -75,6 +75,17 @@ def test_a_code_from_0_2_0_replays_with_the_scanning_weight_that_it_meant(method
     assert genkit("replay", "old.png", "--json").record["identical"]
 
 
+def test_a_code_from_0_2_0_replays_at_its_size_and_with_an_idle_at(inputs):
+    picture = made("qrart --url hello --image a.png --size 300")
+    recipe = describe_picture(picture)["recipe"]
+    for name in ("printing", "page", "min_width_mm", "keep"):
+        del recipe[name]
+    recipe["code"] = {"robustness": 0.5, "version": None, "level": None, "standard_padding": False}
+    recipe["size"], recipe["placement"]["centre"] = None, [0.9, 0.9]
+    Picture(Image.open(picture), recipe).save(Path("old.png"))
+    assert genkit("replay", "old.png", "--json").record["identical"]
+
+
 def test_a_codes_source_can_be_replaced(inputs):
     picture = made("qrart --url hello --image a.png --size 300 --level Q")
     assert genkit("replay", picture, "--repair", picture).ok

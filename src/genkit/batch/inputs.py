@@ -14,6 +14,7 @@ from genkit.runtime.models import built_in_names
 _NOT_PATHS = (
     *("output", "prompt", "negative", "url", "expect", "box", "order", "planner_model"),
     *("seed", "size", "keypoint_frame", "device", "at", "x", "y", "blocks", "weights"),
+    *("width", "margin", "ink"),
 )
 _FROM_THE_ENVIRONMENT = ("model", "keypoint_model", "parser")
 _READ_ANNOTATIONS = ("pose run", "tryon run")

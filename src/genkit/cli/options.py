@@ -47,7 +47,7 @@ SizeText = Annotated[
     str | None,
     option(
         SAMPLING,
-        "In pixels. Default: the model's own; 768 for qrart --image.",
+        "In pixels. Default: the model's own; for qrart --image the picture's, and at least 768.",
         metavar="WIDTHxHEIGHT",
     ),
 ]

@@ -38,12 +38,18 @@ def resuming(resumption: Resumption) -> Iterator[None]:
 
 
 def claim(
-    destination: Destination, name: str, seeds: list[int], inputs: Iterable[Path] = ()
+    destination: Destination,
+    name: str,
+    seeds: list[int],
+    inputs: Iterable[Path] = (),
+    suffix: str = ".png",
 ) -> dict[int, Target]:
     resumed = _resumed.get()
     seeds = seeds if resumed.instead_of_random is None else [resumed.instead_of_random]
     return {
-        seed: destination.file(f"{slug(name)}-{seed}.png", inputs, str(seed) if seeds[1:] else None)
+        seed: destination.file(
+            f"{slug(name)}-{seed}{suffix}", inputs, str(seed) if seeds[1:] else None
+        )
         for seed in seeds
         if seed not in resumed.finished
     }

@@ -1,3 +1,5 @@
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,23 +9,51 @@ from genkit.cli import options, pictures
 from genkit.cli.command import Group, Work
 from genkit.cli.options import MODEL, SAMPLING, option
 from genkit.diffusion.opening import open_model, require_size
-from genkit.qr.from_picture import from_picture
+from genkit.qr.from_picture import PictureJob
+from genkit.qr.lengths import parse_margin, parse_width
+from genkit.qr.masks import read_mask
 from genkit.qr.opening import open_controlnet
 from genkit.qr.repair import check_repair
 from genkit.qr.repair import repair as mend
 from genkit.qr.search import versions_for
-from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement, require_used
+from genkit.qr.settings import (
+    SUFFIXES,
+    CodeSettings,
+    Fit,
+    Guidance,
+    Method,
+    Placement,
+    Printing,
+    Shape,
+    require_used,
+)
 from genkit.qr.structure import Level
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import slug
 from genkit.runtime.pictures import open_picture
 
 SOURCE, CODE, PLACE, GUIDE = "What to make it from", "Code", "With --image", "With --prompt"
+LOOK, PRINT = "Look", "Print (-o may end in .png, .pdf, .svg, .jpg or .tif)"
 _SOURCES_BY_PANEL: dict[str | None, tuple[str, ...]] = {
     PLACE: ("--image",),
     **dict.fromkeys((GUIDE, MODEL, SAMPLING), ("--prompt",)),
 }
-_SOURCES_BY_OPTION = dict.fromkeys(("size", "version", "level"), ("--prompt", "--image"))
+_SOURCES_BY_OPTION = dict.fromkeys(
+    (
+        "size",
+        "version",
+        "level",
+        "rotation",
+        "ink",
+        "shape",
+        "finder_shape",
+        "keep",
+        "width",
+        "dpi",
+        "margin",
+    ),
+    ("--prompt", "--image"),
+)
 
 
 def _code(
@@ -37,8 +67,44 @@ def _code(
     standard_padding: Annotated[
         bool, option(CODE, "Keep ISO 18004's pad bytes; do not steer them.", "--standard-padding")
     ] = False,
+    rotation: Annotated[
+        int | None, option(CODE, "0, 90, 180 or 270 degrees clockwise. Default: searched.")
+    ] = None,
+    ink: Annotated[
+        str | None, option(LOOK, "Crisp modules in this colour: navy, 14213d.", metavar="COLOUR")
+    ] = None,
+    shape: Annotated[Shape | None, option(LOOK, "Crisp modules of this shape.")] = None,
+    finder_shape: Annotated[
+        Shape | None, option(LOOK, "Of the three corner patterns. Default: to match --shape.")
+    ] = None,
 ) -> CodeSettings:
-    return CodeSettings(robustness, version, level, standard_padding)
+    if ink and re.fullmatch(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}", ink):  # a shell takes # for a comment
+        ink = f"#{ink}"
+    return CodeSettings(
+        robustness, version, level, standard_padding, rotation, ink, shape, finder_shape
+    )
+
+
+def _printing(
+    width: Annotated[
+        str | None,
+        option(
+            PRINT, "Of the whole file: 25mm, 4cm, 3.5in. Default: the picture's.", metavar="LENGTH"
+        ),
+    ] = None,
+    dpi: Annotated[
+        float | None,
+        option(
+            PRINT, "Pixels to an inch; with --width it resamples. Default: the picture's, or 300."
+        ),
+    ] = None,
+    margin: Annotated[
+        str | None,
+        option(PRINT, "A white quiet zone round the symbol: 4 (modules), 3mm.", metavar="LENGTH"),
+    ] = None,
+) -> Printing:
+    modules, millimetres = (None, None) if margin is None else parse_margin(margin)
+    return Printing(None if width is None else parse_width(width), dpi, modules, millimetres)
 
 
 def _placement(
@@ -46,7 +112,10 @@ def _placement(
     scale: Annotated[
         float, option(PLACE, "The code's share of the shorter side.")
     ] = Placement.scale,
-    at: Annotated[str, option(PLACE, "The code's centre, from 0 to 1.", metavar="X,Y")] = "0.5,0.5",
+    at: Annotated[
+        str,
+        option(PLACE, "The code's centre, from 0 to 1. At --scale 1, the crop's.", metavar="X,Y"),
+    ] = "0.5,0.5",
 ) -> Placement:
     try:
         x, y = map(float, at.split(","))
@@ -90,6 +159,14 @@ def _refuse_unused(context: typer.Context, source: str, method: Method) -> None:
         require_used(method, name)
 
 
+def _usual_suffix(source: Path | None) -> str:
+    """A PNG cannot hold CMYK."""
+    if not source:
+        return ".png"
+    with open_picture(source) as header:
+        return ".tif" if header.mode == "CMYK" else ".png"
+
+
 def qrart(
     context: typer.Context,
     *,
@@ -100,6 +177,10 @@ def qrart(
     image: Annotated[Path | None, option(SOURCE, "Use this picture; needs no model.")] = None,
     repair: Annotated[Path | None, option(SOURCE, "Mend this code; needs no model.")] = None,
     code: Annotated[CodeSettings, Group(_code)],
+    keep: Annotated[
+        Path | None, option(LOOK, "Leave untouched what is white in this picture.", metavar="MASK")
+    ] = None,
+    printing: Annotated[Printing, Group(_printing)],
     placement: Annotated[Placement, Group(_placement)],
     guidance: Annotated[Guidance, Group(_guidance)],
     controlnet: Annotated[
@@ -116,8 +197,9 @@ def qrart(
         raise InputError("Give exactly one of --prompt, --image and --repair.")
     source = "--repair" if repair else "--image" if image else "--prompt"
     _refuse_unused(context, source, guidance.method)
+    inputs = [path for path in (image, repair, keep) if path]
     if repair:
-        target = destination.file(f"{slug(repair.stem)}-repaired.png", [repair])
+        target = destination.file(f"{slug(repair.stem)}-repaired.png", inputs)
         check_repair(repair, url, code)
         yield [target]
         pictures.save(mend(repair, url, code), target, report)
@@ -125,14 +207,19 @@ def qrart(
     if url is None:
         raise InputError("Give the text that the code should hold with --url.")
     versions_for(url, code)
+    suffix = destination.suffix(SUFFIXES, _usual_suffix(image))
+    printing = replace(printing, format=SUFFIXES[suffix])
     if image:
-        target = destination.file(f"{slug(image.stem)}-qr.png", [image])
-        open_picture(image).close()
+        target = destination.file(f"{slug(image.stem)}-qr{suffix}", inputs)
+        job = PictureJob(image, url, code, placement, sampling.size, printing, keep)
+        job.check()
         yield [target]
-        pictures.save(from_picture(image, url, code, placement, sampling.size), target, report)
+        pictures.save(job.run(), target, report)
         return
     words = options.checked_prompt(prompt or "")
-    targets = pictures.claim(destination, f"{words} qr", seeds)
+    targets = pictures.claim(destination, f"{words} qr", seeds, inputs, suffix)
+    if keep:
+        read_mask(keep, sampling.size or (1, 1))
     checkpoint = open_model(choice)
     companion = open_controlnet(checkpoint, controlnet)
     require_size(checkpoint, sampling.size)
@@ -145,6 +232,8 @@ def qrart(
     pictures.for_each_seed(
         targets,
         lambda seed, target: pictures.save(
-            painter.qrart(words, url, seed, sampling, code, guidance), target, report
+            painter.qrart(words, url, seed, sampling, code, guidance, printing, keep),
+            target,
+            report,
         ),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-Colour = tuple[int, int, int]
+Colour = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Mark:
     width: float
     height: float
     radius: float  # of its corners
-    colour: Colour  # sRGB
+    colour: Colour  # in the picture's colour space
     diagonal: bool = False  # turned by 45° about its centre
 
     def draw(self, picture: Image.Image) -> None:
@@ -38,7 +38,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Artwork:
-    picture: Image.Image  # sRGB
+    picture: Image.Image  # sRGB, until `Master.carrying` converts it
     marks: tuple[Mark, ...] = ()  # drawn in this order
 
     def flattened(self) -> Image.Image:

@@ -1,27 +1,30 @@
 """A code from a picture, by steering and projection alone."""
 
 import math
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from PIL import Image, ImageOps
-
-from genkit.diffusion.settings import LARGEST_SIDE, Size
+from genkit.diffusion.settings import Size
 from genkit.qr.finishing import finish
+from genkit.qr.framing import Framing, start_at
 from genkit.qr.grid import Grid, grey_of
+from genkit.qr.lengths import MM_PER_INCH
+from genkit.qr.master import Master
+from genkit.qr.page import FEWEST_PIXELS, Page
+from genkit.qr.print_file import PrintFile
 from genkit.qr.region import Region
 from genkit.qr.saliency import saliency
-from genkit.qr.search import search, versions_for
-from genkit.qr.settings import CodeSettings, Fit, Placement
-from genkit.qr.structure import side_of
+from genkit.qr.search import Candidate, search, versions_for
+from genkit.qr.settings import CodeSettings, Fit, Placement, Printing
+from genkit.qr.structure import Floats, side_of
 from genkit.runtime.errors import InputError
-from genkit.runtime.pictures import read_picture
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
 
-_USUAL_SIDE = 768
+_LEAST_SIDE = 768
 _BORDER = 1.3  # modules of picture around the symbol, which hold the finders' light rings
-_COMFORTABLE, _FEWEST = 10, 4  # pixels to a module
+_COMFORTABLE, _ENOUGH = 10, 5.9  # pixels to a module; the second is 0.5 mm at 300 dpi
+_PRINT_DPI = 200
 
 
 def from_picture(
@@ -30,63 +33,149 @@ def from_picture(
     settings: CodeSettings | None = None,
     placement: Placement | None = None,
     size: Size | None = None,
+    printing: Printing | None = None,
+    keep: Path | None = None,
 ) -> Picture:
-    settings, placement = settings or CodeSettings(), placement or Placement()
-    versions = versions_for(payload, settings)
-    needed = _COMFORTABLE * (side_of(versions[0]) + 2 * _BORDER) / placement.scale
-    canvas = _canvas(read_picture(path), placement.fit, size, max(_USUAL_SIDE, round(needed)))
-    grid_for = partial(_place, canvas.size, placement)
-    roomy = [version for version in versions if grid_for(side_of(version)).width >= _FEWEST]
-    if not roomy:
-        raise InputError(
-            f"The code would be {min(canvas.size) * placement.scale:.0f} pixels wide and needs "
-            f"{math.ceil(_FEWEST * (side_of(versions[0]) + 2 * _BORDER))}. Raise --size or --scale."
+    chosen = settings or CodeSettings(), placement or Placement(), size, printing or Printing()
+    return PictureJob(path, payload, *chosen, keep).run()
+
+
+@dataclass(frozen=True)
+class PictureJob:
+    path: Path
+    payload: str
+    settings: CodeSettings
+    placement: Placement
+    size: Size | None
+    printing: Printing
+    keep: Path | None
+
+    def check(self) -> None:
+        """All that can be refused before the work."""
+        if self.size and self.printing.pixels not in (None, self._framing.size[0]):
+            raise InputError(
+                f"--width and --dpi make {self.printing.pixels} pixels, and --size "
+                f"{self._framing.size[0]}. Give two of the three."
+            )
+        side, box = side_of(self._versions[0]), self._framing.box
+        grid, page = self._grid(side), self._page(side)
+        page.require_printable(placed := page.moved(grid), self.printing)
+        if placed.width < FEWEST_PIXELS:
+            extent = min(page.size) * self.placement.scale
+            raise InputError(
+                f"The code would be {extent:.0f} pixels wide and needs "
+                f"{math.ceil(extent * FEWEST_PIXELS / placed.width)}. Raise --size or --scale."
+            )
+        centred = replace(self.placement, centre=Placement.centre)
+        stays = grid == self._grid(side, centred) and box == self._frame(centred).box
+        if stays and self.placement != centred:
+            raise InputError("The code has no room to move towards --at. Lower --scale.")
+        if self._source.kept and not self._source.kept.crop(box).getbbox():
+            raise InputError(f"The crop cuts off all that {self.keep} keeps. Use --at or --fit.")
+
+    def run(self) -> Picture:
+        self.check()
+        settings = self.settings.for_format(self.printing.format)
+        master = self._framing.applied(self._source)
+        salient = saliency(master.picture)
+        found = self._search(master, salient, settings)
+        grid, page = found[0].grid, self._page(found[0].symbol.side)
+        file = PrintFile.of(master, grid, page, self.printing, settings)
+        if page.margin:  # it was cleared for one size of symbol
+            found = [one for one in found if one.grid == grid]
+            salient = saliency(file.master.picture)
+        finished = finish(
+            file.master.picture,
+            self.payload,
+            [replace(one, grid=page.moved(one.grid)) for one in found],
+            salient,
+            settings,
+            keep=file.master.kept,
+            as_saved=file.as_saved,
         )
-    salient = saliency(canvas)
-    region = Region.around(grid_for(side_of(roomy[0])), canvas.size)
-    seen = grey_of(region.crop(canvas)), region.crop_map(salient)
-    found = search(payload, *seen, lambda side: region.local(grid_for(side)), roomy, settings)
-    candidates = [replace(one, grid=grid_for(one.symbol.side)) for one in found]
-    finished = finish(canvas, payload, candidates, salient, settings)
-    recipe = new_recipe(
-        "qrart",
-        payload=payload,
-        image=describe_input(path),
-        size=size,
-        code=asdict(settings),
-        placement=asdict(placement),
-        **finished.describe(),
-    )
-    return Picture(finished.artwork.flattened(), recipe)
+        recipe = new_recipe(
+            "qrart",
+            payload=self.payload,
+            image=describe_input(self.path),
+            keep=self.keep and describe_input(self.keep),
+            size=self.size,
+            code=asdict(settings),
+            placement=asdict(self.placement),
+            **finished.describe(),
+        )
+        return file.result(finished.artwork, finished.candidate.grid, recipe)
 
+    def _search(self, master: Master, salient: Floats, settings: CodeSettings) -> list[Candidate]:
+        first, *larger = self._versions
+        versions = [first, *(version for version in larger if self._fits(side_of(version)))]
+        region = Region.around(self._grid(side_of(first)), master.image.size)
+        seen = grey_of(region.crop(master.picture)), region.crop_map(salient)
+        found = search(
+            self.payload, *seen, lambda side: region.local(self._grid(side)), versions, settings
+        )
+        return [replace(one, grid=self._grid(one.symbol.side)) for one in found]
 
-def _canvas(picture: Image.Image, fit: Fit, size: Size | None, side: int) -> Image.Image:
-    """Without `size`, the shorter side is `side`; a picture that is kept whole is not reduced."""
-    side = min(side, LARGEST_SIDE)
-    frame = size or Size(side, side)
-    scales = frame.width / picture.width, frame.height / picture.height
-    if fit is Fit.CROP:
-        scale, canvas = max(scales), ImageOps.fit(picture, frame, Image.Resampling.LANCZOS)
-    else:
-        scale = min(scales)
-        if fit is Fit.WHOLE and not size:
-            scale = min(max(*scales, 1), LARGEST_SIDE / max(picture.size))
-        width, height = (max(round(length * scale), 1) for length in picture.size)
-        canvas = picture.resize((width, height), Image.Resampling.LANCZOS)
-        canvas = ImageOps.pad(canvas, frame, color="white") if fit is Fit.PAD else canvas
-    # It prints at the size that the picture would have.
-    canvas.info = {
-        name: tuple(scale * value for value in dpi) for name, dpi in picture.info.items()
-    }
-    return canvas
+    def _fits(self, side: int) -> bool:
+        page = self._page(side)
+        grid = page.moved(self._grid(side))
+        return grid.width >= FEWEST_PIXELS and not page.is_too_small(grid)
 
+    @cached_property
+    def _source(self) -> Master:
+        return Master.read(self.path, self.keep)
 
-def _place(canvas: tuple[int, int], placement: Placement, side: int) -> Grid:
-    """As near to the chosen centre as it can be and stay whole."""
-    extent = min(canvas) * placement.scale
-    module = extent / (side + 2 * _BORDER)
-    x, y = (
-        min(max(share * length - extent / 2, 0), length - extent) + _BORDER * module
-        for share, length in zip(placement.centre, canvas, strict=True)
-    )
-    return Grid(x, y, module, module, side)
+    @cached_property
+    def _versions(self) -> list[int]:
+        return versions_for(self.payload, self.settings)
+
+    @cached_property
+    def _framing(self) -> Framing:
+        return self._frame(self.placement)
+
+    def _frame(self, placement: Placement) -> Framing:
+        modules = (side_of(self._versions[0]) + 2 * _BORDER) / placement.scale
+        least = max(_LEAST_SIDE, round(_COMFORTABLE * modules))
+        is_for_print = (
+            self.printing.width_mm or self.printing.dpi or (self._source.dpi or 0) >= _PRINT_DPI
+        )
+        if placement.fit is Fit.WHOLE and is_for_print:  # a card's lettering is not resampled
+            least = round(_ENOUGH * modules)
+        return Framing.of(
+            self._source.image.size, placement, self.size, least, self.printing.pixels
+        )
+
+    def _page(self, side: int) -> Page:
+        return Page.around(
+            self._grid(side), self._framing.size, self._dpi, self.printing, bool(self.size)
+        )
+
+    def _grid(self, side: int, placement: Placement | None = None) -> Grid:
+        placement, canvas = placement or self.placement, self._framing.size
+        extent = min(canvas) * placement.scale
+        border = self._border(extent, side)
+        module = (extent - 2 * border) / side
+        x, y = (
+            start_at(share, extent, length) + border
+            for share, length in zip(placement.centre, canvas, strict=True)
+        )
+        return Grid(x, y, module, module, side)
+
+    def _border(self, extent: float, side: int) -> float:
+        """The pixels between the symbol and the edge of the code's square."""
+        modules, millimetres = self.printing.margin_modules, self.printing.margin_mm
+        if modules is None and millimetres is None:
+            modules = _BORDER
+        elif extent == max(self._framing.size):
+            return 0  # the margin goes round the picture, and hides none of it
+        if modules is not None:
+            return extent * modules / (side + 2 * modules)
+        width = self._framing.size[0]
+        border = (millimetres or 0) * self.printing.dpi_for(width, self._dpi) / MM_PER_INCH
+        if 2 * border >= extent:
+            raise InputError("--margin leaves no room for the code. Narrow it, or raise --scale.")
+        return border
+
+    @property
+    def _dpi(self) -> float | None:
+        """At which the framed picture prints as large as the source says."""
+        return self._source.dpi and self._source.dpi * self._framing.zoom

@@ -1,6 +1,7 @@
 """A code from a prompt: the paper's two stages with steering between them, then projection."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,20 @@ from genkit.qr import symbol as symbols
 from genkit.qr.finishing import finish
 from genkit.qr.grid import Grid, grey_of
 from genkit.qr.guidance import Guided, controlled, misread
+from genkit.qr.masks import read_mask
+from genkit.qr.master import Master
 from genkit.qr.opening import scanning_weight_for
+from genkit.qr.page import Page
+from genkit.qr.print_file import PrintFile
 from genkit.qr.region import Region
 from genkit.qr.saliency import saliency
 from genkit.qr.search import Candidate, search
-from genkit.qr.settings import KERNEL_SUM, CodeSettings, Guidance, Method
+from genkit.qr.settings import KERNEL_SUM, CodeSettings, Guidance, Method, Printing
 from genkit.qr.structure import Level, Role, data_capacity
 from genkit.qr.symbol import Symbol
 from genkit.runtime import keeping
 from genkit.runtime.errors import InputError
-from genkit.runtime.recipe import Picture
+from genkit.runtime.recipe import Picture, describe_input
 
 _STEPS = 40
 _CONTROL_SCALE = 1.35
@@ -74,11 +79,31 @@ class Painter:
         sampling: Sampling | None = None,
         code: CodeSettings | None = None,
         guidance: Guidance | None = None,
+        printing: Printing | None = None,
+        keep: Path | None = None,
     ) -> Picture:
-        code, guidance = code or CodeSettings(), guidance or Guidance()
-        painting = self.paint(prompt, payload, seed, sampling or Sampling(), code, guidance)
+        sampling, guidance = sampling or Sampling(), guidance or Guidance()
+        printing = printing or Printing()
+        code = (code or CodeSettings()).for_format(printing.format)
+        side = first_symbol(payload, code).side
+        size, grid = _enlarged(*canvas_for(self.model, sampling.size, side))
+        page = Page.around(grid, size, None, printing)
+        placed = page.moved(grid)
+        page.require_printable(placed, printing)  # before minutes of painting
+        mask = read_mask(keep, size) if keep else None
+
+        painting = self.paint(prompt, payload, seed, sampling, code, guidance)
         image, candidate = enlarged(painting)
-        finished = finish(image, payload, [candidate], saliency(image), code)
+        file = PrintFile.of(Master(image, keep=mask), candidate.grid, page, printing, code)
+        finished = finish(
+            file.master.picture,
+            payload,
+            [replace(candidate, grid=placed)],
+            saliency(file.master.picture),
+            code,
+            keep=file.master.kept,
+            as_saved=file.as_saved,
+        )
         recipe = sampling_recipe(
             "qrart",
             self.model,
@@ -87,13 +112,14 @@ class Painter:
             painting.plan,
             model_files=self._files,
             payload=payload,
+            keep=keep and describe_input(keep),
             controlnet=self._controlnet_name,
             code=asdict(code),
             guidance=asdict(self._settled(guidance)) | {"kernel_sum": KERNEL_SUM},
             module_errors=round(painting.module_errors, 4),
             **finished.describe(),
         )
-        return Picture(finished.artwork.flattened(), recipe)
+        return file.result(finished.artwork, placed, recipe)
 
     def paint(
         self,
@@ -149,10 +175,14 @@ class Painter:
 
 def enlarged(painting: Painting) -> tuple[Image.Image, Candidate]:
     """With enough pixels in a module to hold a dot."""
-    factor = -(-_PIXELS_TO_PROJECT_ON // int(painting.grid.width))
-    width, height = painting.image.size
-    image = painting.image.resize((width * factor, height * factor), Image.Resampling.LANCZOS)
-    return image, Candidate(painting.symbol, painting.grid.scaled(factor), 0)
+    size, grid = _enlarged(painting.image.size, painting.grid)
+    image = painting.image.resize(size, Image.Resampling.LANCZOS)
+    return image, Candidate(painting.symbol, grid, 0)
+
+
+def _enlarged(size: tuple[int, int], grid: Grid) -> tuple[tuple[int, int], Grid]:
+    factor = -(-_PIXELS_TO_PROJECT_ON // int(grid.width))
+    return (size[0] * factor, size[1] * factor), grid.scaled(factor)
 
 
 def first_symbol(payload: str, code: CodeSettings) -> Symbol:
@@ -162,7 +192,7 @@ def first_symbol(payload: str, code: CodeSettings) -> Symbol:
     message = symbols.message_bits(payload, version)
     level = code.level or (Level.M if len(message) <= data_capacity(version, Level.M) else Level.L)
     bits = symbols.codewords(message, version, level)
-    masked = [symbols.lay_out(bits, version, level, mask) for mask in range(8)]
+    masked = [symbols.lay_out(bits, version, level, mask, code.turns) for mask in range(8)]
     return min(masked, key=lambda one: abs(one.dark.mean() - 0.5))
 
 

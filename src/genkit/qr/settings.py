@@ -1,8 +1,11 @@
-"""What a user may choose about a code, where it sits, and how a model is guided towards it."""
+"""What a user may choose about a code, its place, its file, and how a model is guided to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from PIL import ImageColor
+
+from genkit.qr.lengths import MM_PER_INCH
 from genkit.qr.structure import LARGEST_VERSION, Level
 from genkit.runtime.errors import InputError, require_range
 
@@ -10,6 +13,25 @@ DEFAULT_CONTROLNET = "monster-labs/control_v1p_sd15_qrcode_monster/v2"
 SCANNING_WEIGHT = 500.0  # the authors' λ₁
 # Of their Gaussian on a module, which peaks at 1: σ = 1.5 pixels, cut off below 0.1.
 KERNEL_SUM = 14.234
+USUAL_DPI = 300
+LONGEST_MM = 5080  # of a PDF's page
+
+
+class Format(StrEnum):
+    """Named as Pillow names them."""
+
+    PNG = "png"
+    JPEG = "jpg"
+    TIFF = "tif"
+    PDF = "pdf"
+    SVG = "svg"
+
+    @property
+    def is_vector(self) -> bool:
+        return self in (Format.PDF, Format.SVG)
+
+
+SUFFIXES = {f".{one}": one for one in Format} | {".jpeg": Format.JPEG, ".tiff": Format.TIFF}
 
 
 class Shape(StrEnum):
@@ -36,9 +58,67 @@ class CodeSettings:
     def crisp(self) -> bool:
         return bool(self.ink or self.shape or self.finder_shape)
 
+    @property
+    def ink_colour(self) -> tuple[int, int, int]:
+        """In sRGB; black unless `ink` is set."""
+        try:
+            red, green, blue, *alpha = ImageColor.getrgb("black" if self.ink is None else self.ink)
+        except ValueError:
+            pass
+        else:
+            if alpha in ([], [255]) and max(red, green, blue) <= 255:
+                return red, green, blue
+        raise InputError(
+            f"--ink takes an opaque colour, such as navy or '#14213d', not '{self.ink}'."
+        )
+
+    @property
+    def turns(self) -> int:
+        """`rotation` in quarter turns anticlockwise, as a symbol has them."""
+        return -(self.rotation or 0) // 90 % 4
+
+    def for_format(self, kind: Format) -> "CodeSettings":
+        """A vector file has its modules as shapes."""
+        return replace(self, shape=Shape.ROUNDED) if kind.is_vector and not self.crisp else self
+
     def __post_init__(self) -> None:
         require_range("--robustness", self.robustness, 0, 1)
         require_range("--version", self.version, 1, LARGEST_VERSION)
+        if self.rotation not in (None, 0, 90, 180, 270):
+            raise InputError(f"--rotation takes 0, 90, 180 or 270, not {self.rotation}.")
+        _ = self.ink_colour
+
+
+@dataclass(frozen=True)
+class Printing:
+    """The file. `width_mm` is that of all of it, and a margin is white round the symbol."""
+
+    width_mm: float | None = None
+    dpi: float | None = None
+    margin_modules: float | None = None
+    margin_mm: float | None = None
+    format: Format = Format.PNG
+
+    @property
+    def pixels(self) -> int | None:
+        """The file's width, if these settings fix it."""
+        if self.width_mm and self.dpi:
+            return max(round(self.width_mm / MM_PER_INCH * self.dpi), 1)
+        return None
+
+    def dpi_for(self, pixels: int, own: float | None) -> float:
+        """Of a picture that is `pixels` wide, and may have a resolution of its `own`."""
+        if self.dpi or not self.width_mm:
+            return self.dpi or own or USUAL_DPI
+        return pixels / self.width_mm * MM_PER_INCH
+
+    def __post_init__(self) -> None:
+        require_range("--width, in mm,", self.width_mm, 1, LONGEST_MM)
+        require_range("--dpi", self.dpi, 10, 9600)
+        require_range("--margin, in modules,", self.margin_modules, 0, 20)
+        require_range("--margin, in mm,", self.margin_mm, 0, 500)
+        if self.margin_modules is not None and self.margin_mm is not None:
+            raise InputError("Give the margin in modules or in millimetres, not both.")
 
 
 class Fit(StrEnum):

@@ -4,6 +4,7 @@ Only the options that are named here can come from a recipe: never an output, a 
 `--force`, `--compile` or `--no-safety-checker`.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -149,17 +150,25 @@ def _qrart(draft: _Draft) -> None:
     draft.add("--url", recipe["payload"])
     draft.copy(recipe["code"], "robustness standard_padding")
     if "--repair" not in draft.asked.names:
-        draft.copy(recipe["code"], "version level")
+        draft.copy(recipe["code"], "version level rotation ink shape finder_shape")
+    _printing(draft)
     source = next((name for name in ("repair", "image") if name in recipe), "prompt")
     if draft.asked.names & {"--repair", "--image", "--prompt"} - {f"--{source}"}:
         return  # the rest is about a source that the user has replaced
+    draft.input("--keep", recipe.get("keep"))
     if "repair" in recipe:
         draft.input("--repair", recipe["repair"])
     elif "image" in recipe:
         draft.input("--image", recipe["image"])
         draft.copy(recipe["placement"], "fit scale")
-        draft.add("--at", recipe["placement"]["centre"])
-        draft.add("--size", _size(recipe["size"]))
+        size, centre = recipe["size"], recipe["placement"]["centre"]
+        if "printing" not in recipe:
+            # Up to 0.2.0, a crop was reduced, and --at was accepted where it moved nothing.
+            size = size or (None if recipe["placement"]["fit"] == "whole" else draft.size)
+            x0, y0, x1, y1 = recipe["code_box"]
+            centre = None if math.dist((x0 + x1, y0 + y1), draft.size) < 0.1 else centre
+        draft.add("--at", centre)
+        draft.add("--size", _size(size))
     else:
         _sampled(draft)
         draft.add("--prompt", recipe["prompt"])
@@ -169,6 +178,18 @@ def _qrart(draft: _Draft) -> None:
             guidance["scanning_weight"] /= KERNEL_SUM
         own = METHOD_SETTINGS[Method(guidance["method"])]
         draft.copy(guidance, " ".join(["method", "control_scale", *own]))
+
+
+def _printing(draft: _Draft) -> None:
+    printing = draft.recipe.get("printing", {})
+    draft.copy(printing, "dpi")
+    for option, name, unit in (
+        ("--width", "width_mm", "mm"),
+        ("--margin", "margin_mm", "mm"),
+        ("--margin", "margin_modules", ""),
+    ):
+        if printing.get(name) is not None:
+            draft.add(option, f"{printing[name]:.15g}{unit}")
 
 
 def _scan(draft: _Draft) -> None:
