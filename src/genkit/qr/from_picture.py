@@ -70,7 +70,8 @@ class PictureJob:
         stays = grid == self._grid(side, centred) and box == self._frame(centred).box
         if stays and self.placement != centred:
             raise InputError("The code has no room to move towards --at. Lower --scale.")
-        if self._source.kept and not self._source.kept.crop(box).getbbox():
+        kept = self._source.kept if self.placement.fit is Fit.CROP else None
+        if kept and not kept.crop(box).getbbox():
             raise InputError(f"The crop cuts off all that {self.keep} keeps. Use --at or --fit.")
 
     def run(self) -> Picture:

@@ -60,7 +60,7 @@ class Master:
         if not self.profile:
             return "sRGB" if self.is_srgb else self.image.mode
         described = ImageCms.ImageCmsProfile(io.BytesIO(self.profile)).profile.profile_description
-        return described or self.image.mode
+        return (described or "").strip() or self.image.mode
 
     def in_srgb(self) -> "Master":
         return replace(self, image=self.picture, profile=None)
