@@ -221,7 +221,7 @@ def qrart(
     if keep:
         read_mask(keep, sampling.size or (1, 1))
     checkpoint = open_model(choice)
-    companion = open_controlnet(checkpoint, controlnet)
+    companion = open_controlnet(checkpoint, controlnet, (choice.device, choice.dtype))
     require_size(checkpoint, sampling.size)
     yield targets.values()
 

@@ -21,6 +21,11 @@ class Mark:
     colour: Colour  # in the picture's colour space
     diagonal: bool = False  # turned by 45° about its centre
 
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        across, down = (n / 2 * math.sqrt(1 + self.diagonal) for n in (self.width, self.height))
+        return self.x - across, self.y - down, self.x + across, self.y + down
+
     def draw(self, picture: Image.Image) -> None:
         reach = math.hypot(self.width, self.height) / 2 + 1
         left, top = max(int(self.x - reach), 0), max(int(self.y - reach), 0)

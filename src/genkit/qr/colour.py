@@ -10,6 +10,15 @@ _DOT_GAIN = 0.16  # how much darker a 50% tint prints
 _NEARLY_GREY = 0.1  # keeps the noise in black and white from becoming a colour
 
 
+def lightness(rgb: Floats) -> float:
+    """Of one colour, to the scanner that sees it lightest."""
+    return max(float(rgb @ weights) for weights in (LUMA, BT_709))
+
+
+def hex_of(rgb: Floats) -> str:
+    return "#" + bytes((rgb.clip(0, 1) * 255).round().astype(np.uint8)).hex()
+
+
 def printed(grey: Floats) -> Floats:
     return grey - 4 * _DOT_GAIN * grey * (1 - grey)
 

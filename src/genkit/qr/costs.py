@@ -8,16 +8,17 @@ from PIL import Image
 
 from genkit.qr.colour import Colours, printed
 from genkit.qr.grid import Grid, local_mean
-from genkit.qr.lattice import Lattice
+from genkit.qr.lattice import CROSS, Lattice
 from genkit.qr.strength import Strength
 from genkit.qr.structure import Bits, Floats, Role
 from genkit.qr.symbol import Symbol
 
 _KEPT = 1000.0  # the weight of a pixel that may not change
+PROTECTED = 300.0  # and of one that changes only when error correction has run out
 _LIKELY_WRONG, _SURELY_WRONG = 50, 500  # as the cost of a codeword that may not change
-_MOST_FOR_KEPT = 0.8  # of error correction
 _MARKER_COST = 0.6  # of a module under a marker, which hides the picture whatever its colour
 _PRICE_OF_CORRECTION = 0.1  # of all of a block's, when it is spent on what is kept
+_SCATTERED = 0.2  # the share of light modules in a solid dark area
 _PRECIOUS = 2.0  # times the mean weight: faces and lettering
 
 
@@ -39,12 +40,22 @@ class Costs:
     ) -> "Costs":
         lattice = Lattice.around(grid, picture.size)
         rgb, weight = lattice.resample(picture), lattice.resample(Image.fromarray(salient))
-        weight = weight / lattice.inner_means(weight).mean()
+        weight = weight / lattice.inner_means(weight.clip(max=_PRECIOUS**2)).mean()
         kept = lattice.resample(keep) > 0 if keep else np.zeros(lattice.shape, bool)
         centres = cv2.GaussianBlur(weight + np.float32(_KEPT) * kept, (0, 0), 0.15 * lattice.pitch)
         module_weight = lattice.centres(centres)
         light, dark = module_weight * _visibility(Colours(rgb), lattice)
         return cls(lattice, rgb, weight, kept, module_weight, light, dark)
+
+    def wishes(self, crisp: bool) -> Floats:
+        """How much better dark is than light at each module."""
+        wish = self.light - self.dark
+        if crisp:
+            # A wide window reads a solid dark area as light, and shapes cannot shade it.
+            solid = local_mean((wish > 0).astype(np.float32), 5) > 0.85
+            scattered = np.random.default_rng(0).random(wish.shape) < _SCATTERED
+            wish = np.where(solid & scattered & (self.module_weight < PROTECTED / 10), -wish, wish)
+        return wish
 
     def _by_block(self, symbol: Symbol) -> list[Floats]:
         own = np.where(symbol.dark, self.dark, self.light).ravel()
@@ -60,17 +71,21 @@ class Costs:
         kept = self.lattice.inner_means(self.kept.astype(np.float32))
         return bool((kept[symbol.roles == Role.FINDER] > 0.15).any())
 
-    def given_up(self, symbol: Symbol, budget: float) -> Bits:
+    def given_up(self, symbol: Symbol, strength: Strength) -> Bits:
         """The modules of each block's dearest codewords, which error correction is left to mend."""
         chosen = np.zeros(symbol.side**2, bool)
         for own, block in zip(self._by_block(symbol), symbol.blocks, strict=True):
-            forced = min((own > _LIKELY_WRONG).sum(), _MOST_FOR_KEPT * block.correctable)
-            count = int(max(budget * block.correctable + 1e-6, forced))
-            chosen[block.modules.reshape(-1, 8)[np.argsort(-own, stable=True)[:count]]] = True
+            forced = min((own > _LIKELY_WRONG).sum(), strength.protection * block.correctable)
+            dearest = np.argsort(-own, stable=True)
+            dearest = dearest[: int(max(strength.budget * block.correctable + 1e-6, forced))]
+            modules = block.modules.reshape(-1, 8)[dearest]
+            # A protected module may yet read right, so its codeword's others are made to.
+            is_cheap = self.module_weight.ravel()[modules] < _LIKELY_WRONG / 5
+            chosen[modules] = ~(is_cheap & (own[dearest, None] > _LIKELY_WRONG))
         return chosen.reshape(symbol.side, -1)
 
     def must_read(self, symbol: Symbol, strength: Strength) -> Bits:
-        needed = ~self.given_up(symbol, strength.budget)
+        needed = ~self.given_up(symbol, strength)
         if not strength.framed:  # other scanners count modules by the finders' size
             needed &= (symbol.roles != Role.TIMING) | (self.module_weight < _PRECIOUS)
         return needed & (self.module_weight < _KEPT / 2)
@@ -82,7 +97,7 @@ class Costs:
         covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT)) | (timing & strength.framed)
         own = np.where(covered, _MARKER_COST * self.module_weight**1.5 + own / 2, own)
         own[timing & ~covered] = own[timing & ~covered].clip(max=_PRECIOUS)
-        total = float(own[~self.given_up(symbol, strength.budget)].sum()) / symbol.side**2
+        total = float(own[~self.given_up(symbol, strength)].sum()) / symbol.side**2
         return total + _PRICE_OF_CORRECTION * self.correction_needed(symbol)
 
 
@@ -93,11 +108,13 @@ def _visibility(colours: Colours, lattice: Lattice) -> Floats:
     shortfalls = []
     for tone in (grey, printed(grey) + colours.print_shift(grey)):
         means = lattice.inner_means(tone)
-        sample = lattice.centres(cv2.GaussianBlur(tone, (0, 0), 0.18 * lattice.pitch))
+        seen = cv2.GaussianBlur(tone, (0, 0), 0.18 * lattice.pitch)
+        samples = [lattice.centres(seen, *offset) for offset in CROSS]
+        samples = [np.min(samples, axis=0), np.max(samples, axis=0)]
         by_finders = np.clip(means.mean(), 0.4, 0.6)
         # Marks of the other colour draw a local threshold towards the finders'.
         local = [0.75 * local_mean(means, window) + 0.25 * by_finders for window in (4, 9)]
-        shortfalls += [threshold - sample for threshold in (by_finders, *local)]
+        shortfalls += [bar - sample for bar in (by_finders, *local) for sample in samples]
     needed = np.array([np.max(shortfalls, axis=0), -np.min(shortfalls, axis=0)]) + 0.04
     energy = np.maximum(needed, 0) ** 2
     lost_structure = energy / (energy + 8 * (2 * texture + 0.03**2))

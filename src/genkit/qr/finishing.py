@@ -1,30 +1,34 @@
-"""Projects a picture harder and harder until real decoders read it well. No code leaves unread."""
+"""Projects a picture harder and harder until decoders read it well. No code leaves unread."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from genkit.qr import decoders
-from genkit.qr.artwork import Artwork, Mark
+from genkit.qr.artwork import Artwork
+from genkit.qr.costs import Costs
 from genkit.qr.grid import Grid
 from genkit.qr.projection import project
 from genkit.qr.scanning import Scan, scan
 from genkit.qr.search import Candidate
 from genkit.qr.settings import CodeSettings
+from genkit.qr.shapes import shaped
 from genkit.qr.strength import STRONGEST, Strength, required_score
 from genkit.qr.structure import Floats
 from genkit.qr.symbol import Symbol
 from genkit.runtime import progress
-from genkit.runtime.errors import GenkitError
+from genkit.runtime.errors import GenkitError, InputError
 
-_RISES: tuple[float, ...] = (0, 0.03, 0.08, 0.16, 0.28, 0.45, 0.7, 1.0, STRONGEST)
-_SYMBOLS_TRIED = 4  # decoders fail on accidents of one symbol, so another is the cheapest cure
+_RISES: tuple[float, ...] = (0, 0.06, 0.15, 0.28, 0.5, 0.75, STRONGEST)
+_SYMBOLS_TRIED = 3  # decoders fail on accidents of one symbol, so another is the cheapest cure
+_DEARER = 1.15  # times the best one's cost, at most
 _FINE_STEPS_UP_TO = 15  # version; beyond it a try takes many seconds
-_FEW_RISES, _BEST_WHEN_DENSE = (0, 0.28), (1.0, 1.2)  # stronger dots than these run together
-_PATIENCE = 0.15  # how far to rise for every decoder to read the file itself
+_FEW_RISES = (0, 0.28, 0.75)
+_PATIENCE = 0.15  # how far to rise for the last few tries
 _SAFE = 0.8
 
 
@@ -48,27 +52,35 @@ def finish(
     candidates: Sequence[Candidate],
     salient: Floats,
     settings: CodeSettings,
-    head_start: float = 0,
+    is_code: bool = False,
     keep: Image.Image | None = None,
     as_saved: Callable[[Artwork], Image.Image] = Artwork.flattened,
 ) -> Finished:
-    """`head_start` begins that much gentler, for a picture that is nearly a code already.
+    """A picture that `is_code` already keeps the look of its markers.
 
     `keep` is a mode 1 picture, set where nothing may change. `as_saved` gives the pixels that a
     viewer would show for the saved file, which are what is scanned.
     """
-    robustness = settings.robustness
-    levels = _levels(robustness, head_start, candidates[0].symbol.version)
+    robustness, first = settings.robustness, candidates[0]
+    levels = _levels(robustness, first.symbol.version)
+    near_best = [one for one in candidates if one.cost <= _DEARER * first.cost][:_SYMBOLS_TRIED]
+    strict = Strength.at(robustness).framed
     best: Finished | None = None
     required = required_score(robustness)
     least = min(required, _SAFE)
     with progress.task("Projecting", len(levels)) as advance:
-        tries = zip(levels, itertools.cycle(candidates[:_SYMBOLS_TRIED]))
-        for index, (level, candidate) in enumerate(tries):
-            grid, symbol = candidate.grid, candidate.symbol
-            image = project(picture, grid, symbol, salient, Strength.at(level))
-            artwork = _squares(picture, grid, symbol) if settings.crisp else Artwork(image)
-            seen = scan(as_saved(artwork), payload, grid)
+        for index, (level, candidate) in enumerate(zip(levels, itertools.cycle(near_best))):
+            grid, symbol, strength = candidate.grid, candidate.symbol, Strength.at(level)
+            costs = Costs.of(picture, grid, salient, keep)
+            if keep and not index:
+                _require_room(costs, symbol, keep)
+            if settings.crisp:
+                artwork = shaped(picture, costs, symbol, strength, settings, keep)
+            else:
+                artwork = Artwork(project(picture, costs, symbol, strength, is_code))
+            if keep:
+                artwork.picture.paste(picture, mask=keep)
+            seen = scan(as_saved(artwork), payload, grid, strict)
             if not index and seen.score < required:
                 # A decoder may miss a view of a dense symbol even in black and white.
                 plain = scan(_plain(picture, grid, symbol), payload, grid)
@@ -76,46 +88,25 @@ def finish(
             reads = seen.payload == payload and any(seen.as_saved)
             if reads and (not best or _rank(seen) > _rank(best.scan)):
                 best = Finished(artwork, candidate, seen)
-            del image  # it may be hundreds of megabytes
-            unanimous = all(seen.as_saved) or level >= robustness + _PATIENCE
-            if reads and seen.score >= required and unanimous:
+            del artwork  # it may be hundreds of megabytes
+            complete = all(seen.as_saved) and (seen.strict_score or 0) >= 0.9 * strict
+            if reads and seen.score >= required and (complete or level >= robustness + _PATIENCE):
                 break
             advance(1)
     if not best or best.scan.score < least:
-        how = (
-            f"read in only {best.scan.score:.0%} of the camera-like tries and needs {least:.0%}"
-            if best
-            else "did not scan"
-        )
-        raise GenkitError(
-            f"The code {how}, so nothing was saved. Give it more pixels (--size, or a larger "
-            "picture to repair) or a shorter --url."
-        )
+        raise _too_large(keep, first.grid) if keep else _unreadable(best, least)
     _advise(best.scan)
     return best
 
 
-def _squares(picture: Image.Image, grid: Grid, symbol: Symbol) -> Artwork:
-    marks = []
-    for row, line in enumerate(symbol.dark):
-        for column, dark in enumerate(line):
-            x, y = grid.x + (column + 0.5) * grid.width, grid.y + (row + 0.5) * grid.height
-            size = grid.width * (0.7 if symbol.roles[row, column] == 0 else 1)
-            marks.append(Mark(x, y, size, size, size / 8, (0, 0, 0) if dark else (255, 255, 255)))
-    return Artwork(picture, tuple(marks))
-
-
-def _levels(robustness: float, head_start: float, version: int) -> list[float]:
+def _levels(robustness: float, version: int) -> list[float]:
     """The strengths to try, in turn."""
-    gentler = [-head_start * share for share in (1, 0.75, 0.5, 0.25) if head_start]
-    rises = _RISES
-    if version > _FINE_STEPS_UP_TO:
-        rises = (*_FEW_RISES, *(level - robustness for level in _BEST_WHEN_DENSE))
-    return sorted({min(max(robustness + rise, 0), STRONGEST) for rise in (*gentler, *rises)})
+    rises = _RISES if version <= _FINE_STEPS_UP_TO else _FEW_RISES
+    return sorted({min(robustness + rise, STRONGEST) for rise in rises})
 
 
 def _rank(result: Scan) -> tuple[float, bool]:
-    return result.score, all(result.as_saved)
+    return result.score + (result.strict_score or 0) / 3, all(result.as_saved)
 
 
 def _plain(picture: Image.Image, grid: Grid, symbol: Symbol) -> Image.Image:
@@ -127,11 +118,39 @@ def _plain(picture: Image.Image, grid: Grid, symbol: Symbol) -> Image.Image:
     return page
 
 
+def _require_room(costs: Costs, symbol: Symbol, keep: Image.Image) -> None:
+    if costs.covers_finder(symbol):
+        raise InputError(
+            "--keep covers a corner that the code needs for a finder pattern: it can spare only "
+            "one. Keep less, or move the code with --scale and --at."
+        )
+    if costs.correction_needed(symbol, at_least=True) > 1:
+        raise _too_large(keep, costs.lattice.grid)
+
+
+def _too_large(keep: Image.Image, grid: Grid) -> InputError:
+    share = np.asarray(keep.crop(grid.box)).mean()
+    return InputError(
+        f"--keep is too large: it covers {share:.0%} of the code, and error correction cannot make "
+        "up for that in this picture. Keep less, shorten --url, or move the code with --scale."
+    )
+
+
+def _unreadable(best: Finished | None, least: float) -> GenkitError:
+    how = (
+        f"read in only {best.scan.score:.0%} of the camera-like tries and needs {least:.0%}"
+        if best
+        else "did not scan"
+    )
+    return GenkitError(
+        f"The code {how}, so nothing was saved. Give it more pixels (--size, or a larger "
+        "picture to repair) or a shorter --url."
+    )
+
+
 def _advise(result: Scan) -> None:
     if "zbar" not in decoders.available():
         progress.notice(decoders.ZBAR_MISSING)
-    if result.zoom > 1:
-        progress.notice(f"The code is dense. {result.size_needed()}")
     if result.score < _SAFE:
         progress.notice(
             f"The code reads in only {result.score:.0%} of the camera-like tries. "

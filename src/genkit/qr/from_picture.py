@@ -8,12 +8,12 @@ from pathlib import Path
 from genkit.diffusion.settings import Size
 from genkit.qr.finishing import finish
 from genkit.qr.framing import Framing, start_at
-from genkit.qr.grid import Grid, grey_of
+from genkit.qr.grid import Grid
 from genkit.qr.lengths import MM_PER_INCH
+from genkit.qr.logos import Logo
 from genkit.qr.master import Master
 from genkit.qr.page import FEWEST_PIXELS, Page
 from genkit.qr.print_file import PrintFile
-from genkit.qr.region import Region
 from genkit.qr.saliency import saliency
 from genkit.qr.search import Candidate, search, versions_for
 from genkit.qr.settings import CodeSettings, Fit, Placement, Printing
@@ -22,9 +22,10 @@ from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
 
 _LEAST_SIDE = 768
-_BORDER = 1.3  # modules of picture around the symbol, which hold the finders' light rings
+_BORDER = 1.0  # modules of picture around the symbol, which hold the finders' light rings
 _COMFORTABLE, _ENOUGH = 10, 5.9  # pixels to a module; the second is 0.5 mm at 300 dpi
 _PRINT_DPI = 200
+_MOST_FOR_A_LOGO = 1.1  # of error correction; what it cannot cover gets a few marks
 
 
 def from_picture(
@@ -76,15 +77,23 @@ class PictureJob:
 
     def run(self) -> Picture:
         self.check()
-        settings = self.settings.for_format(self.printing.format)
         master = self._framing.applied(self._source)
+        logo = Logo.of(master.picture)
+        settings = logo.styled(self.settings) if logo else self.settings
+        settings = settings.for_format(self.printing.format)
         salient = saliency(master.picture)
-        found = self._search(master, salient, settings)
+        for protected in logo.protections(salient) if logo else ():
+            found = self._search(master, protected, settings, protects=True)
+            if found[0].correction <= _MOST_FOR_A_LOGO:
+                salient = protected
+                break
+        else:
+            found = self._search(master, salient, settings, protects=bool(self.keep))
         grid, page = found[0].grid, self._page(found[0].symbol.side)
         file = PrintFile.of(master, grid, page, self.printing, settings)
         if page.margin:  # it was cleared for one size of symbol
             found = [one for one in found if one.grid == grid]
-            salient = saliency(file.master.picture)
+            salient = page.moved_map(salient, master.image.size)
         finished = finish(
             file.master.picture,
             self.payload,
@@ -106,15 +115,13 @@ class PictureJob:
         )
         return file.result(finished.artwork, finished.candidate.grid, recipe)
 
-    def _search(self, master: Master, salient: Floats, settings: CodeSettings) -> list[Candidate]:
-        first, *larger = self._versions
+    def _search(
+        self, master: Master, salient: Floats, settings: CodeSettings, protects: bool
+    ) -> list[Candidate]:
+        first, *larger = versions_for(self.payload, settings, protects)
         versions = [first, *(version for version in larger if self._fits(side_of(version)))]
-        region = Region.around(self._grid(side_of(first)), master.image.size)
-        seen = grey_of(region.crop(master.picture)), region.crop_map(salient)
-        found = search(
-            self.payload, *seen, lambda side: region.local(self._grid(side)), versions, settings
-        )
-        return [replace(one, grid=self._grid(one.symbol.side)) for one in found]
+        picture, keep = master.picture, master.kept
+        return search(self.payload, picture, salient, self._grid, versions, settings, keep)
 
     def _fits(self, side: int) -> bool:
         page = self._page(side)

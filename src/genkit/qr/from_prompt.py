@@ -20,14 +20,13 @@ from genkit.diffusion.settings import Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning
 from genkit.qr import symbol as symbols
 from genkit.qr.finishing import finish
-from genkit.qr.grid import Grid, grey_of
+from genkit.qr.grid import Grid
 from genkit.qr.guidance import Guided, controlled, misread
 from genkit.qr.masks import read_mask
 from genkit.qr.master import Master
 from genkit.qr.opening import scanning_weight_for
 from genkit.qr.page import Page
 from genkit.qr.print_file import PrintFile
-from genkit.qr.region import Region
 from genkit.qr.saliency import saliency
 from genkit.qr.search import Candidate, search
 from genkit.qr.settings import KERNEL_SUM, CodeSettings, Guidance, Method, Printing
@@ -143,9 +142,8 @@ class Painter:
         with torch.no_grad():
             first_stage = to_image(model.decode(latents))
         if guidance.method is Method.SRPG:
-            region = Region.around(grid, first_stage.size)
-            seen = grey_of(region.crop(first_stage)), region.crop_map(saliency(first_stage))
-            found = search(payload, *seen, lambda _: region.local(grid), [symbol.version], code)
+            salient = saliency(first_stage)
+            found = search(payload, first_stage, salient, lambda _: grid, [symbol.version], code)
             symbol = found[0].symbol
             predictor = self.predictor(text, plan, grid, symbol, guidance)
             predictor = Guided(model, predictor, grid, symbol, guidance, reference=latents)

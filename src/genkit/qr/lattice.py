@@ -13,6 +13,8 @@ from genkit.qr.structure import Floats
 
 REACH = 6  # modules around the symbol that can sway a threshold
 _PITCH, _DENSE_PITCH, _DENSE_FROM = 7, 5, 81  # odd, so that a module has a centre pixel
+PLUS = ((1, 0), (-1, 0), (0, 1), (0, -1))  # the pixels beside a centre
+CROSS = ((1, 1), (-1, -1), (1, -1), (-1, 1))
 _STRIP = 2**19  # pixels
 
 Box = tuple[int, int, int, int]

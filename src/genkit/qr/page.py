@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 from PIL import Image
 
 from genkit.qr.grid import Grid
 from genkit.qr.lengths import MM_PER_INCH
 from genkit.qr.master import Box
 from genkit.qr.settings import LONGEST_MM, Printing
+from genkit.qr.structure import Floats
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import MOST_PIXELS
 
@@ -57,6 +59,13 @@ class Page:
         """From the picture to the page."""
         shifted = replace(grid, x=grid.x - self.frame[0], y=grid.y - self.frame[1])
         return shifted.scaled(self._zoom)
+
+    def moved_map(self, values: Floats, size: tuple[int, int]) -> Floats:
+        """From a picture of `size` to the page, at the map's own resolution."""
+        (height, width), (x0, y0, x1, y1) = values.shape, self.frame
+        down = round(-y0 * height / size[1]), round((y1 / size[1] - 1) * height)
+        across = round(-x0 * width / size[0]), round((x1 / size[0] - 1) * width)
+        return np.pad(values, (down, across), constant_values=values.min())
 
     def least_width_mm(self, grid: Grid) -> int:
         """Of the whole page, for a grid that lies on it."""

@@ -16,7 +16,7 @@ from genkit.qr.binarisers import BLOCK, BLOCKS_IN_WINDOW, to_levels
 from genkit.qr.camera import zoom_for
 from genkit.qr.colour import Colours, printed, printed_slope
 from genkit.qr.grid import box_filter
-from genkit.qr.lattice import REACH, Lattice
+from genkit.qr.lattice import CROSS, PLUS, REACH, Lattice
 from genkit.qr.strength import Strength
 from genkit.qr.structure import Floats
 from genkit.qr.symbol import Symbol
@@ -29,8 +29,6 @@ _MEAN_MARGIN = 0.6  # of the others': a wide mean is the steadiest threshold
 _ROOM, _LEAST_MARGIN = 0.3, 0.01  # the share of the way to black or white that a margin may ask
 _TOWARDS_WORSE, _TOWARDS_BETTER = 0.9, 0.2  # how far one turn of the blocks moves their correction
 
-_PLUS = ((1, 0), (-1, 0), (0, 1), (0, -1))
-_CROSS = ((1, 1), (-1, -1), (1, -1), (-1, 1))
 
 
 @dataclass(frozen=True)
@@ -48,10 +46,10 @@ def views(side: int, blur: float) -> list[View]:
     near, mid = ((17 * size, _WHITE), (12 * size, _WHITE)), ((8 * size, _WHITE), (9 * size, _BLACK))
     return [
         View(False, 0, ((0, 0),), ((6, _WHITE),), ()),
-        View(False, 0.05, _PLUS, ((8, _WHITE),), ((8 * size, _WHITE),)),
-        View(True, 0.04, _PLUS, ((7, _WHITE),), near),
-        View(True, 0.11 * blur / size, _CROSS, ((7, _WHITE), (7, _BLACK)), mid),
-        View(True, 0.22 * blur / size, _CROSS, ((11, _WHITE),), ((5.5 * size, _WHITE),)),
+        View(False, 0.05, PLUS, ((8, _WHITE),), ((8 * size, _WHITE),)),
+        View(True, 0.04, PLUS, ((7, _WHITE),), near),
+        View(True, 0.11 * blur / size, CROSS, ((7, _WHITE), (7, _BLACK)), mid),
+        View(True, 0.22 * blur / size, CROSS, ((11, _WHITE),), ((5.5 * size, _WHITE),)),
     ]
 
 

@@ -16,13 +16,13 @@ from genkit.qr.camera import SHOTS, zoom_for
 from genkit.qr.charsets import is_utf8
 from genkit.qr.decoder_models import COMMON, STRICT
 from genkit.qr.grid import Grid
+from genkit.qr.page import LEAST_MODULE_MM
 from genkit.qr.structure import LARGEST_VERSION, Level, data_capacity, side_of
 
 AS_SAVED = "as saved"
 AIM = 1.6  # someone who scans a small code on a large picture frames this many times its size
 _LARGEST = 2400  # pixels that a decoder is given as the file
 _THUMBNAIL = 290
-_PRINTED_MODULE = 0.5  # millimetres: a rule of thumb for phones
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Scan:
     @property
     def print_mm(self) -> int | None:
         """The least width at which to print the symbol."""
-        return math.ceil(self.side * _PRINTED_MODULE) if self.side else None
+        return math.ceil(self.side * LEAST_MODULE_MM) if self.side else None
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -24,14 +24,17 @@ class Candidate:
     symbol: Symbol
     grid: Grid
     cost: float
+    correction: float = 0  # the share of error correction that what is kept may use up
 
 
-def versions_for(payload: str, settings: CodeSettings) -> list[int]:
+def versions_for(payload: str, settings: CodeSettings, protects: bool = False) -> list[int]:
+    """A code that `protects` an area may need one more, for its error correction."""
     smallest = symbol.smallest_version(payload, settings.level or Level.L, settings.version)
     if settings.version:
         return [settings.version]
     first = max(smallest, 2 if settings.standard_padding else _USUAL_VERSIONS[0])
-    return list(range(first, min(max(first + 1, _USUAL_VERSIONS[1]), LARGEST_VERSION) + 1))
+    last = max(first + 1, _USUAL_VERSIONS[1]) + protects
+    return list(range(first, min(last, LARGEST_VERSION) + 1))
 
 
 def search(
@@ -50,7 +53,7 @@ def search(
     for version in versions:
         grid = grid_for(structure.side_of(version))
         costs = Costs.of(picture, grid, salient, keep)
-        wish, message = costs.light - costs.dark, symbol.message_bits(payload, version)
+        wish, message = costs.wishes(settings.crisp), symbol.message_bits(payload, version)
         for level in [settings.level] if settings.level else Level:
             if len(message) > structure.data_capacity(version, level):
                 continue
@@ -58,7 +61,7 @@ def search(
                 masked = steering.candidates(message, version, level, turns, wish, fixed)
                 best = min(masked, key=lambda each: steering.mismatch(each, wish))
                 cost = costs.total(best, strength) * _PRICE_OF_A_VERSION**version
-                found.append(Candidate(best, grid, cost))
+                found.append(Candidate(best, grid, cost, costs.correction_needed(best)))
     return sorted(found, key=lambda candidate: candidate.cost)
 
 

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+import numpy as np
 from PIL import ImageColor
 
+from genkit.qr.colour import hex_of, lightness
 from genkit.qr.lengths import MM_PER_INCH
 from genkit.qr.structure import LARGEST_VERSION, Level
 from genkit.runtime.errors import InputError, require_range
@@ -13,6 +15,7 @@ DEFAULT_CONTROLNET = "monster-labs/control_v1p_sd15_qrcode_monster/v2"
 SCANNING_WEIGHT = 500.0  # the authors' λ₁
 # Of their Gaussian on a module, which peaks at 1: σ = 1.5 pixels, cut off below 0.1.
 KERNEL_SUM = 14.234
+_LIGHTEST_INK = 0.42  # in grey; past it, block thresholds take a finder's centre for paper
 USUAL_DPI = 300
 LONGEST_MM = 5080  # of a PDF's page
 
@@ -86,7 +89,13 @@ class CodeSettings:
         require_range("--version", self.version, 1, LARGEST_VERSION)
         if self.rotation not in (None, 0, 90, 180, 270):
             raise InputError(f"--rotation takes 0, 90, 180 or 270, not {self.rotation}.")
-        _ = self.ink_colour
+        ink = np.array(self.ink_colour) / 255
+        if (grey := lightness(ink)) > _LIGHTEST_INK:
+            raise InputError(
+                f"--ink {self.ink} has too little contrast with white for scanners: it is "
+                f"{grey:.0%} as light, and the limit is {_LIGHTEST_INK:.0%}. Try --ink "
+                f"'{hex_of(ink * (_LIGHTEST_INK - 0.01) / grey)}'."
+            )
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ _FINDER_CENTRES = {
 
 
 def shaped(
-    picture: Image.Image, costs: Costs, symbol: Symbol, strength: Strength, settings: CodeSettings
+    picture: Image.Image, costs: Costs, symbol: Symbol, strength: Strength, settings: CodeSettings, keep: Image.Image | None = None
 ) -> Artwork:
     lattice, style = costs.lattice, _Style(symbol, strength, settings)
     covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT))
@@ -53,7 +53,9 @@ def shaped(
         style.module(grid, row, column, _SIZES[sizes[row, column]])
         for row, column in np.argwhere(sizes).tolist()
     ]
-    flat = Artwork(picture, tuple(marks)).flattened().copy()
+    if keep:
+        marks = [mark for mark in marks if not keep.crop(mark.box).getbbox()]
+    flat = Artwork(picture, tuple(marks)).flattened()
     pinned = flat.copy()
     pin(pinned, grid, symbol, needed & (sizes == 0))
     specks = ImageChops.difference(flat, pinned).convert("L").point(lambda level: 255 * bool(level))

@@ -14,6 +14,7 @@ class Strength:
     blur: float  # times the blur of the usual photographs
     pressure: float  # the most that a misread module costs, against looks
     budget: float  # the share of error correction that the picture may use up
+    protection: float  # and the share that a logo, or what is kept, may
     light: float  # the least grey of a finder's light rings
     dark: float  # the most grey of a marker's dark rings, as a share of the light ones
     ring: float  # in modules: the width of a marker's outermost ring
@@ -32,6 +33,7 @@ class Strength:
             blur=between(0.6, 1.0, 1.1, 1.3),
             pressure=between(200, 400, 600, 1500),
             budget=between(0.6, 0.3, 0.1, 0.0),
+            protection=between(0.95, 0.9, 0.7, 0.3),
             light=between(0.7, 0.9, 1.0, 1.0),
             dark=between(0.4, 0.3, 0.25, 0.0),
             ring=between(0.6, 1.0, 1.0, 1.0),
