@@ -1,143 +1,192 @@
-"""Finds the grid of a code that is too painterly for a decoder to find."""
+"""Finds a code's outline, even if it is too painterly for a decoder to find.
 
+Two finder patterns fix one edge or the diagonal. The other corners are searched for, by how well
+the modules then match what is known of the symbol.
+"""
+
+import cmath
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
+import zxingcpp
 from PIL import Image
 
 from genkit.qr import structure
-from genkit.qr.grid import Grid, local_mean
-from genkit.qr.structure import LARGEST_VERSION, Bits, Floats, Role
+from genkit.qr.finders import Finder, find_finders
+from genkit.qr.grid import grey_of
+from genkit.qr.perspective import SQUARE, Outline, homographies, mapped
+from genkit.qr.structure import LARGEST_VERSION, Floats, Role
 
-_FINEST = 260  # modules across the picture's longer side
-_LOOKS_LIKE_A_CODE = 0.4  # pictures with no code reach about 0.2, and painted codes 0.7
-_PEAKS, _PEAKS_A_SCALE, _REFINED = 24, 6, 5
+# For a version: (symbols, side, side), 1 where each is dark, -1 where light and 0 where unknown.
+Templates = Callable[[int], Floats]
+
+_MODULES_ACROSS = 200, 900  # the picture's longer side; the second is tried if the first fails
+_PAIRS = 10
+_PIXELS = 4  # to a module
+_DATA_SAMPLED = 700  # modules
+_DECODER_SIDES = 2400, 600
+_ALONE = np.eye(4)
+
+
+def find_outlines(grey: Image.Image, templates: Templates) -> Iterator[Outline]:
+    """Likely outlines, those that are quick to find first. Each may be a mirror image."""
+    yield from _from_decoder(grey)
+    largest = min(grey.size) / 20
+    for across in _MODULES_ACROSS:
+        smallest = max(max(grey.size) / across, 1.8)
+        if smallest < largest:
+            for pair in _pairs(find_finders(grey, smallest, largest))[:_PAIRS]:
+                yield from _from_pair(grey, *pair, templates)
+            largest = min(1.3 * smallest, largest) if smallest > 1.8 else 0
+
+
+def local_darkness(grey: Floats, pixels: float, window: float) -> Floats:
+    """About 1 on a dark module and -1 on a light one, whatever the light within `window` modules."""
+    sharp = cv2.GaussianBlur(grey, (0, 0), 0.22 * pixels)
+    box = (round(window * pixels) | 1,) * 2
+    darkness = cv2.blur(sharp, box) - sharp
+    return np.asarray(np.tanh(darkness / (np.sqrt(cv2.blur(darkness**2, box).clip(0)) + 0.01)))
+
+
+def _from_decoder(grey: Image.Image) -> Iterator[Outline]:
+    """zxing-cpp often finds a symbol that it cannot read."""
+    for longest in _DECODER_SIDES:
+        factor = math.ceil(max(grey.size) / longest)
+        small = grey.reduce(factor)
+        for found in zxingcpp.read_barcodes(small, zxingcpp.BarcodeFormat.QRCode):
+            at, version = found.position, found.extra.get("Version", "")
+            points = at.top_left, at.top_right, at.bottom_right, at.bottom_left
+            corners = factor * np.array([(point.x, point.y) for point in points], float)
+            if version.isdigit():  # Micro QR has M1 to M4
+                for inverted in (False, True):
+                    yield Outline(corners, structure.side_of(int(version)), inverted)
+
+
+def _pairs(finders: list[Finder]) -> list[tuple[Finder, Finder]]:
+    """Those that could belong to one symbol, best first."""
+    rated = []
+    for a, b in itertools.combinations(finders, 2):
+        ratio = abs(math.log(a.module / b.module))
+        span = abs(a.centre - b.centre) / math.sqrt(a.module * b.module)
+        twist = abs(_off_square(a.angle - b.angle))
+        if a.inverted == b.inverted and ratio < 0.45 and twist <= 30 and 11 < span < 260:
+            rated.append((a.likeness + b.likeness - 0.3 * ratio - 0.003 * twist, a, b))
+    return [(a, b) for _, a, b in sorted(rated, key=lambda pair: -pair[0])]
+
+
+def _off_square(degrees: float) -> float:
+    return (degrees + 45) % 90 - 45
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """A finder pattern, perhaps."""
+class _Guess:
+    """`centres` are those of the three finders, and of where a fourth would be, as corners go."""
 
-    x: float
-    y: float
-    module: float
-    likeness: float
-
-
-def find_grids(grey: Floats) -> list[tuple[Grid, int]]:
-    """The likeliest grids, each with its quarter turns, best first."""
-    guesses = [
-        (likeness, grid, turns)
-        for grid in _guesses(_finders(grey), grey.shape)
-        for likeness, turns in [_best_turn(darkness(grey, grid))]
-    ]
-    refined = []
-    for _, grid, turns in sorted(guesses, key=lambda guess: -guess[0])[:_REFINED]:
-        dark, known = _patterns(grid.side, turns)
-        grid = refine(grid, lambda g, d=dark, k=known: agreement(darkness(grey, g)[k], d[k]))  # type: ignore[misc]
-        refined.append((agreement(darkness(grey, grid)[known], dark[known]), grid, turns))
-    ranked = sorted(refined, key=lambda found: -found[0])
-    return [(grid, turns) for likeness, grid, turns in ranked if likeness > _LOOKS_LIKE_A_CODE]
+    centres: Floats
+    side: int
+    loose: tuple[Floats, ...]  # for each search in turn, how much each centre moves
+    score: float = -1
 
 
-def darkness(grey: Floats, grid: Grid, blur: float = 0.3) -> Floats:
-    """How much darker each module is than its neighbourhood."""
-    samples = grid.sample(grey, blur)
-    return local_mean(samples, 9) - samples
+def _guesses(a: Finder, b: Finder) -> Iterator[_Guess]:
+    """The squares that have `a` and `b` as two of their finders."""
+    bearing = math.degrees(cmath.phase(b.centre - a.centre))
+    askew = sum(abs(_off_square(bearing - one.angle)) for one in (a, b)) / 2
+    for p, q in ((a.centre, b.centre), (b.centre, a.centre)):
+        down, middle = 1j * (q - p), (p + q) / 2
+        shapes = []
+        if askew < 30:
+            shapes.append(([p, q, q + down, p + down], _ALONE[2] + _ALONE[3], 3))
+            shapes.append(([p, p - down, q - down, q], _ALONE[1] + _ALONE[2], 1))
+        if askew > 15:
+            shapes.append(([middle - down / 2, q, middle + down / 2, p], _ALONE[0] - _ALONE[2], 0))
+        for points, together, third in shapes:
+            span = abs(points[1] - points[0]) / math.sqrt(a.module * b.module)
+            centres = np.array([(point.real, point.imag) for point in points])
+            for side in map(structure.side_of, range(1, LARGEST_VERSION + 1)):
+                if 0.8 < (side - 7) / span < 1.25:
+                    yield _Guess(centres, side, (together, _ALONE[2], _ALONE[third]))
 
 
-def agreement(values: Floats, dark: Bits) -> float:
-    """The correlation of darkness with a pattern; faint pictures score low."""
-    sign = np.where(dark, 1.0, -1.0)
-    return float((values * (sign - sign.mean())).mean() / (values.std() + 0.03))
+def _from_pair(grey: Image.Image, a: Finder, b: Finder, templates: Templates) -> Iterator[Outline]:
+    guesses = list(_guesses(a, b))
+    if not guesses:
+        return
+    matcher = _Matcher(grey, a, b, templates)
+
+    def best(some: Iterator[_Guess], count: int) -> list[_Guess]:
+        return sorted(some, key=lambda guess: -guess.score)[:count]
+
+    square = best((matcher.search(g, _ALONE[2], 0, 1) for g in guesses), 12)
+    yield matcher.outline(matcher.polish(square[0]))
+    sheared = best((matcher.search(g, g.loose[0], 0.3 * g.side, 12) for g in square), 5)
+    leaning = best((matcher.search(g, g.loose[1], 0.25 * g.side, 12) for g in sheared), 3)
+    yield matcher.outline(best(map(matcher.polish, leaning), 1)[0])
 
 
-def refine(grid: Grid, score: Callable[[Grid], float]) -> Grid:
-    """Nudge each of the four edges while that helps, in smaller and smaller steps."""
-    best = score(grid)
-    for step in (0.3, 0.3, 0.15, 0.15, 0.07, 0.03):
-        for edge, direction in itertools.product(range(4), (step, -step)):
-            box = list(grid.box)
-            box[edge] += direction * grid.width
-            width, height = (box[2] - box[0]) / grid.side, (box[3] - box[1]) / grid.side
-            moved = replace(grid, x=box[0], y=box[1], width=width, height=height)
-            if (value := score(moved)) > best:
-                grid, best = moved, value
-    return grid
+class _Matcher:
+    """Scores many guesses at once, on the part of a picture that is near two finders."""
+
+    def __init__(self, grey: Image.Image, a: Finder, b: Finder, templates: Templates) -> None:
+        self._module, self._inverted = math.sqrt(a.module * b.module), a.inverted
+        middle, reach = (a.centre + b.centre) / 2, 1.6 * abs(a.centre - b.centre) + 6 * self._module
+        box = np.add((middle.real, middle.imag), [[-reach], [reach]]).clip(0, grey.size)
+        size = np.ceil((box[1] - box[0]) * _PIXELS / self._module)
+        part = grey.resize(
+            (int(size[0]), int(size[1])), Image.Resampling.BILINEAR, tuple(box.ravel().tolist()), 3
+        )
+        self._origin, self._scale = box[0], size / (box[1] - box[0])
+        self._darkness = local_darkness(grey_of(part), _PIXELS, 7) * (-1 if a.inverted else 1)
+        self._templates = templates
+        self._sampled: dict[int, tuple[Floats, Floats]] = {}
+
+    def search(self, guess: _Guess, moving: Floats, reach: float, steps: int) -> _Guess:
+        """The best shift of the `moving` centres, up to `reach` modules in `steps` each way."""
+        along = np.linspace(-reach, reach, 2 * steps + 1) * self._module
+        shifts = np.stack(np.meshgrid(along, along), -1).reshape(-1, 1, 2)
+        shifts = shifts[np.hypot(*shifts[:, 0].T) <= 1.1 * along[-1]]
+        tried = guess.centres + moving[:, None] * shifts
+        scores = self._scores(tried, guess.side)
+        return replace(guess, centres=tried[scores.argmax()], score=float(scores.max()))
+
+    def polish(self, guess: _Guess) -> _Guess:
+        for reach, moving in itertools.product((1.2, 0.6, 0.3), _ALONE[[2, 1, 3, 0]]):
+            guess = self.search(guess, moving, reach, 3)
+        return guess
+
+    def outline(self, guess: _Guess) -> Outline:
+        matrix = homographies(_centres(guess.side), guess.centres)
+        return Outline(mapped(matrix, SQUARE * guess.side), guess.side, self._inverted)
+
+    def _scores(self, centres: Floats, side: int) -> Floats:
+        if side not in self._sampled:
+            self._sampled[side] = _sampled(self._templates((side - 17) // 4))
+        points, expected = self._sampled[side]
+        matrices = homographies(_centres(side), (centres - self._origin) * self._scale - 0.5)
+        x, y, w = np.moveaxis(matrices, 1, 0).astype(np.float32) @ points
+        with np.errstate(all="ignore"):  # some guesses reach the horizon
+            values = cv2.remap(self._darkness, x / w, y / w, cv2.INTER_LINEAR)
+        values = np.nan_to_num(values, copy=False)
+        return np.asarray((values @ expected).max(axis=1) + SHARP * abs(values).mean(axis=1))
 
 
-def _patterns(side: int, turns: int) -> tuple[Bits, Bits]:
-    """Which modules are dark in every symbol of this size, and which are the same in all."""
-    roles, dark = structure.skeleton((side - 17) // 4)
-    return np.rot90(dark, turns), np.rot90(~np.isin(roles, (Role.DATA, Role.FORMAT)), turns)
+SHARP = 5.0
 
 
-def _best_turn(values: Floats) -> tuple[float, int]:
-    each = (_patterns(len(values), turns) for turns in range(4))
-    return max((agreement(values[known], dark[known]), t) for t, (dark, known) in enumerate(each))
+def _centres(side: int) -> Floats:
+    return 3.5 + SQUARE * (side - 7)
 
 
-def _finders(grey: Floats) -> list[Sighting]:
-    image = Image.fromarray(grey)
-    found = []
-    for module in np.geomspace(min(grey.shape) / 20, max(max(grey.shape) / _FINEST, 1.5), 44):
-        # At three pixels to a module, a finder's rings are whole boxes.
-        size = round(image.width * 3 / module), round(image.height * 3 / module)
-        likeness = _finder_likeness(np.asarray(image.resize(size, Image.Resampling.BOX)))
-        for _ in range(_PEAKS_A_SCALE):
-            row, column = np.unravel_index(likeness.argmax(), likeness.shape)
-            x, y = (column + 0.5) * image.width / size[0], (row + 0.5) * image.height / size[1]
-            found.append(Sighting(float(x), float(y), float(module), float(likeness[row, column])))
-            likeness[max(row - 12, 0) : row + 13, max(column - 12, 0) : column + 13] = -1
-    kept: list[Sighting] = []
-    for one in sorted(found, key=lambda sighting: -sighting.likeness):
-        if not any(
-            max(abs(one.x - k.x), abs(one.y - k.y)) < 2 * k.module
-            and 0.7 < one.module / k.module < 1.4
-            for k in kept
-        ):
-            kept.append(one)
-    return kept[:_PEAKS]
-
-
-def _finder_likeness(grey: Floats) -> Floats:
-    """The normalised correlation, at each pixel, with a finder and its separator."""
-    padded = np.pad(grey.astype(np.float64), (14, 13), constant_values=1)
-    sums, squares = (values.cumsum(0).cumsum(1) for values in (padded, padded**2))
-    height, width = grey.shape
-
-    def box(table: np.ndarray, side: int) -> np.ndarray:
-        low, high = 13 - side // 2, 14 + side // 2
-        rows = table[high : high + height] - table[low : low + height]
-        return np.asarray(rows[:, high : high + width] - rows[:, low : low + width])
-
-    whole = box(sums, 27)
-    dark = box(sums, 21) - box(sums, 15) + box(sums, 9)
-    spread = np.sqrt(np.maximum(box(squares, 27) / 729 - (whole / 729) ** 2, 0))
-    return np.asarray(((whole - dark) / 432 - dark / 297) / (2 * spread + 0.1), np.float32)
-
-
-def _guesses(finders: list[Sighting], shape: tuple[int, ...]) -> Iterator[Grid]:
-    """Two finders fix a grid, but for its version and the side that it lies on."""
-    for a, b in itertools.combinations(finders, 2):
-        module = (a.module + b.module) / 2
-        dx, dy = abs(a.x - b.x), abs(a.y - b.y)
-        span, x, y = max(dx, dy), min(a.x, b.x), min(a.y, b.y)
-        if not 0.7 < a.module / b.module < 1.4:
-            continue
-        if dy < 1.5 * module:
-            corners = [(x, y + dy / 2), (x, y + dy / 2 - span)]
-        elif dx < 1.5 * module:
-            corners = [(x + dx / 2, y), (x + dx / 2 - span, y)]
-        else:
-            corners = [(x, y)] if abs(dx - dy) < 1.5 * module else []
-        for (left, top), version in itertools.product(corners, range(1, LARGEST_VERSION + 1)):
-            side = structure.side_of(version)
-            pitch = span / (side - 7)
-            grid = Grid(left - 3.5 * pitch, top - 3.5 * pitch, pitch, pitch, side)
-            x0, y0, x1, y1 = grid.box
-            fits = min(x0, y0) > -pitch and x1 < shape[1] + pitch and y1 < shape[0] + pitch
-            if fits and 0.8 < pitch / module < 1.25:
-                yield grid
+def _sampled(templates: Floats) -> tuple[Floats, Floats]:
+    """Some modules' centres (3, modules), and each template there (modules, templates)."""
+    side = templates.shape[-1]
+    is_data = structure.skeleton((side - 17) // 4)[0] == Role.DATA
+    drawn = np.random.default_rng(0).random(is_data.shape) * is_data.sum() < _DATA_SAMPLED
+    rows, columns = np.nonzero(~is_data | drawn)
+    expected = np.concatenate([templates[:, rows, columns], templates[:, columns, rows]])
+    points = np.array([columns + 0.5, rows + 0.5, np.ones(len(rows))], np.float32)
+    return points, (expected / np.linalg.norm(expected, axis=1, keepdims=True)).T

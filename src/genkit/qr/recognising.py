@@ -1,112 +1,215 @@
-"""Works out which symbol a picture was painted from."""
+"""Works out which symbol a picture was painted from, and where it lies."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from PIL import Image
 from qrcode import util
 
-from genkit.qr import decoders, locating, steering, structure, symbol
+from genkit.qr import decoders, steering, structure, symbol
 from genkit.qr.confirming import Verdict, check_message
 from genkit.qr.grid import Grid, grey_of, local_mean
+from genkit.qr.locating import find_outlines
+from genkit.qr.perspective import Outline
+from genkit.qr.registration import register
 from genkit.qr.search import Candidate
 from genkit.qr.structure import Bits, Floats, Level, Role
 from genkit.qr.symbol import Symbol
 from genkit.runtime.errors import InputError
 
-_WORKING_SIDE = 1024
-_UPRIGHT = "The code must be dark on light and square to the picture's edges."
+_PIXELS = 8  # to a module, at which it is sampled
+_LOOKS_LIKE_A_CODE, _PLAINLY_A_CODE = 0.4, 0.8  # correlation with its fixed patterns
+_MORE_OUTLINES = 3
 _RESEMBLES = 0.8  # the share of the picture's contrast that must agree with the symbol
+_NEW_CODE = "To make a new code from the picture, use --image."
 
 
 @dataclass(frozen=True)
 class Recognised:
     payload: str
-    own: Candidate  # its cost is the share of the picture's contrast that goes against it
+    symbol: Symbol  # upright, as `outline` reads it
+    outline: Outline
+    cost: float  # the share of the picture's contrast that goes against the symbol
     confirmed: bool  # False: the payload is only what the caller said
+
+    @property
+    def own(self) -> Candidate:
+        """The symbol as it lies on the picture, which must need no straightening."""
+        outline = self.outline
+        if outline.crooked or outline.mirrored or outline.inverted:
+            raise InputError("The code is crooked, mirrored or light on dark.")
+        return Candidate(replace(self.symbol, turns=outline.turns), outline.grid, self.cost)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    payload: str
+    outline: Outline
+    symbol: Symbol
+    message: Bits | None  # None: the picture's own spelling of the payload
+    cost: float
 
 
 def recognise(
     picture: Image.Image, payload: str | None, standard_padding: bool = False, trusted: bool = False
 ) -> Recognised:
-    """The picture's own symbol on its grid.
+    """The picture's own symbol, at any angle, mirrored or inverted.
 
     Without `payload`, it is read from the modules, which often works where a decoder does not.
     Unless it is `trusted`, a `payload` that they do not give must not contradict them.
     """
-    small = picture.convert("L")
-    small.thumbnail((_WORKING_SIDE, _WORKING_SIDE), Image.Resampling.BOX)
-    grey = grey_of(small)
-    grids = locating.find_grids(grey) if min(small.size) >= 42 else []
-    read = next((text for grid, turns in grids for text in _readings(grey, grid, turns)), None)
-    if read is not None and payload not in (None, read):
-        raise InputError(
-            f"The code says '{read}', not '{payload}'. Leave out --url, or use --image."
-        )
-    payload = payload or read
+    grey = picture.convert("L")
+    doubtful: list[tuple[_Fit, Verdict]] = []
+    for outline in _likely_outlines(grey, payload):
+        read = next(_readings(grey, outline), None)
+        if read is not None and payload not in (None, read):
+            if trusted:
+                continue  # another code in the same picture
+            raise InputError(
+                f"The code says '{read}', not '{payload}'. Leave out --url, or use --image."
+            )
+        text = payload or read
+        if text is None or (fit := _fit(grey, outline, text)) is None:
+            continue
+        verdict = Verdict.CONFIRMED
+        if read is None and fit.message is not None:
+            verdict = check_message(_samples(grey, fit.outline), fit.symbol, fit.message)
+        if verdict is Verdict.CONFIRMED:
+            return _recognised(grey, fit, standard_padding, confirmed=True)
+        doubtful.append((fit, verdict))
     if payload is None:
-        raise InputError(f"Nothing in the picture decodes. Say its text with --url. {_UPRIGHT}")
-    found = [
-        (Candidate(one, grid, steering.mismatch(one, wish) / float(abs(wish).sum() + 1e-6)), bits)
-        for grid, turns in grids[:3]
-        for wish in [locating.darkness(grey, grid, blur=0.2)]
-        for one, bits in _symbols(payload, (grid.side - 17) // 4, turns, wish, standard_padding)
-    ]
-    best, message = min(found, key=lambda pair: pair[0].cost, default=(None, None))
-    if best is None or best.cost > 1 - _RESEMBLES:
-        raise InputError(
-            f"Found no grid of modules that says '{payload}'. {_UPRIGHT} "
-            "To make a new code from the picture, use --image."
-        )
-    dark = best.symbol.dark
-    grid = locating.refine(
-        best.grid, lambda g: locating.agreement(locating.darkness(grey, g), dark)
-    )
-    verdict = Verdict.CONFIRMED
-    if read is None and not trusted and message is not None:
-        verdict = check_message(grid.sample(grey, 0.2), best.symbol, message)
-    if verdict is Verdict.CONTRADICTED:
+        raise InputError("Nothing in the picture decodes. Say its text with --url.")
+    if not doubtful:
+        raise InputError(f"Found no grid of modules that says '{payload}'. {_NEW_CODE}")
+    fit, verdict = min(doubtful, key=lambda pair: pair[0].cost)
+    if verdict is Verdict.CONTRADICTED and not trusted:
         raise InputError(
             f"The code does not decode, and its modules contradict '{payload}'. Check --url for "
-            "a typo. To make a new code from the picture, use --image."
+            f"a typo. {_NEW_CODE}"
         )
-    own = Candidate(best.symbol, grid.scaled(picture.width / small.width), best.cost)
-    return Recognised(payload, own, verdict is Verdict.CONFIRMED)
+    return _recognised(grey, fit, standard_padding, confirmed=trusted)
+
+
+def _likely_outlines(grey: Image.Image, payload: str | None) -> Iterator[Outline]:
+    """Those with a symbol's patterns. Once one plainly has them, few more are worth seeking."""
+    tried: list[Outline] = []
+    last = math.inf
+    for index, outline in enumerate(find_outlines(grey, cache(partial(_templates, payload)))):
+        likeness = _likeness(_darkness(grey, outline))
+        if likeness > _LOOKS_LIKE_A_CODE and not any(map(outline.coincides, tried)):
+            tried.append(outline)
+            yield outline
+        if likeness > _PLAINLY_A_CODE:
+            last = min(last, index + _MORE_OUTLINES)
+        if index >= last:
+            return
+
+
+def _recognised(grey: Image.Image, fit: _Fit, standard_padding: bool, confirmed: bool) -> Recognised:
+    standard = _closest(grey, fit.outline, fit.payload, True) if standard_padding else fit
+    if standard is None:
+        raise InputError("The code's text cannot be given standard padding. Leave out that option.")
+    return Recognised(fit.payload, standard.symbol, fit.outline, standard.cost, confirmed)
+
+
+def _fit(grey: Image.Image, outline: Outline, payload: str) -> _Fit | None:
+    """The closest symbol, mirrored or not, with the outline fitted to it."""
+    both = (_closest(grey, one, payload) for one in (outline, outline.transposed()))
+    rough = min(filter(None, both), key=lambda fit: fit.cost, default=None)
+    if rough is None:
+        return None
+    fit = _closest(grey, register(grey, rough.outline, rough.symbol.dark), payload)
+    if fit is None or fit.cost > 1 - _RESEMBLES:
+        return None
+    return replace(fit, outline=register(grey, fit.outline, fit.symbol.dark))
+
+
+def _closest(
+    grey: Image.Image, outline: Outline, payload: str, standard_padding: bool = False
+) -> _Fit | None:
+    wish = _darkness(grey, outline)
+    contrast = float(abs(wish).sum() + 1e-6)
+    fits = (
+        _Fit(payload, outline, one, message, steering.mismatch(one, wish) / contrast)
+        for one, message in _symbols(payload, wish, standard_padding)
+    )
+    return min(fits, key=lambda fit: fit.cost, default=None)
+
+
+def _samples(grey: Image.Image, outline: Outline, blur: float = 0.2) -> Floats:
+    """The grey at each module's centre, as if the code were dark on light."""
+    square_on = grey_of(outline.rectified(grey, outline.around(0), _PIXELS))
+    samples = Grid(0, 0, _PIXELS, _PIXELS, outline.side).sample(square_on, blur)
+    return 1 - samples if outline.inverted else samples
+
+
+def _darkness(grey: Image.Image, outline: Outline) -> Floats:
+    """How much darker each module is than its neighbourhood."""
+    samples = _samples(grey, outline)
+    return local_mean(samples, 9) - samples
+
+
+def _likeness(darkness: Floats) -> float:
+    """The correlation with the patterns that every symbol has; faint pictures score low."""
+    roles, dark = structure.skeleton(_version(darkness))
+    known = ~np.isin(roles, (Role.DATA, Role.FORMAT))
+    sign = np.where(dark[known], 1.0, -1.0)
+    return float((darkness[known] * (sign - sign.mean())).mean() / (darkness[known].std() + 0.02))
+
+
+def _version(modules: Floats) -> int:
+    return (len(modules) - 17) // 4
 
 
 def _decode(plain: Symbol) -> list[str]:
     return [read.text for read in decoders.zxing(plain.render(3))]
 
 
-def _readings(grey: Floats, grid: Grid, turns: int) -> Iterator[str]:
+def _readings(grey: Image.Image, outline: Outline) -> Iterator[str]:
     """What the modules say at several thresholds, with perfect markers put around them."""
-    version = (grid.side - 17) // 4
-    roles, patterns = structure.skeleton(version)
     for blur, window in ((0.2, 9), (0.1, 15), (0.3, 5), (0.1, 7), (0.2, 41)):
-        samples = np.rot90(grid.sample(grey, blur), -turns)
+        samples = _samples(grey, outline, blur)
+        roles, patterns = structure.skeleton(_version(samples))
         seen = np.where(
             np.isin(roles, (Role.DATA, Role.FORMAT)),
             samples < local_mean(samples, window),
             patterns,
         )
-        yield from _decode(Symbol(version, Level.L, 0, seen))
+        yield from _decode(Symbol(_version(samples), Level.L, 0, seen))
+
+
+def _templates(payload: str | None, version: int) -> Floats:
+    """What the symbol may look like: its patterns alone, or with the payload as well."""
+    is_data = structure.skeleton(version)[0] == Role.DATA
+    templates = []
+    for level in Level:
+        messages = _messages(payload, version) if payload else []
+        fitting = [m for m in messages if len(m) <= structure.data_capacity(version, level)]
+        spelled = [symbol.codewords(message, version, level) for message in fitting]
+        for mask in steering.MASKS:
+            templates.append(np.where(is_data, 0, 2 * structure.fixed_dark(version, level, mask) - 1))
+            templates += [2 * symbol.lay_out(c, version, level, mask).dark - 1 for c in spelled]
+    return np.array(templates, np.float32)
 
 
 def _symbols(
-    payload: str, version: int, turns: int, wish: Floats, standard_padding: bool
+    payload: str, wish: Floats, standard_padding: bool
 ) -> Iterator[tuple[Symbol, Bits | None]]:
     """Every symbol that the maker might have used, with its message, and those that are closer
     still. One without a message is the picture's own spelling of the payload."""
+    version = _version(wish)
     paddings = [steering.ALL_FIXED] if standard_padding else [steering.ALL_FIXED, None]
     for level in Level:
         for message in _messages(payload, version):
             if len(message) <= structure.data_capacity(version, level):
                 for fixed in paddings:
-                    for one in steering.candidates(message, version, level, turns, wish, fixed):
+                    for one in steering.candidates(message, version, level, 0, wish, fixed):
                         yield one, message
         # Whatever its segments and encoding: the codeword that the clearest modules spell.
-        spelled = steering.candidates(np.zeros(0, bool), version, level, turns, wish, fixed=0)
+        spelled = steering.candidates(np.zeros(0, bool), version, level, 0, wish, fixed=0)
         closest = min(spelled, key=lambda one: steering.mismatch(one, wish))
         if not standard_padding and _decode(closest) == [payload]:
             yield closest, None
