@@ -1,7 +1,13 @@
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from PIL import Image, ImageOps, ImageSequence
 
 from genkit.cli import console, options
 from genkit.cli.command import Work, explain
@@ -12,12 +18,15 @@ from genkit.qr.weak_map import weak_map
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target, slug
-from genkit.runtime.pictures import open_picture, read_picture
+from genkit.runtime.pictures import FORMATS, MOST_PIXELS, flatten, open_picture, read_picture
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
+
+_MOST_FRAMES = 100
+_BLANKS = re.compile("[\u034f\u115f\u1160\u3164\uffa0\U000e0100-\U000e01ef]")  # though not Cf
 
 
 def scan(
-    images: Annotated[list[Path], argument("Pictures of codes.")],
+    images: Annotated[list[Path], argument("Pictures of codes, or folders of them (not subfolders).")],
     *,
     expect: Annotated[str | None, option(None, "Fail unless it says exactly this.")] = None,
     draw_map: Annotated[bool, option(None, "Also draw the weak modules.", "--map")] = False,
@@ -26,12 +35,13 @@ def scan(
 ) -> Work:
     """Say what a code holds, and in what share of camera-like views it reads."""
     draw_map = draw_map or destination.output is not None
+    images = [picture for path in images for picture in _pictures_in(path) or [path]]
     targets = [
         _map_target(images, index, destination) if draw_map else None
         for index in range(len(images))
     ]
     if len(images) == 1:  # of several, the others are still read
-        open_picture(images[0]).close()
+        _check(images[0])
     yield [target for target in targets if target]
     if "zbar" not in decoders.available():
         progress.notice(decoders.ZBAR_MISSING)
@@ -40,14 +50,88 @@ def scan(
         try:
             _scan_one(path, expect, target, report)
         except GenkitError as failure:
-            console.error(str(failure))
+            console.error(_visible(str(failure)))
             exit_code = max(exit_code, failure.exit_code)
         except Exception as failure:
             if report.debug or isinstance(failure, BrokenPipeError):
                 raise
-            console.error(f"{path}: {explain(failure)}")
+            console.error(_visible(f"{path}: {explain(failure)}"))
             exit_code = max(exit_code, 1)
     raise typer.Exit(exit_code)
+
+
+def _pictures_in(path: Path) -> list[Path]:
+    """Of a folder, with `card-2` before `card-10`."""
+    if not path.is_dir():
+        return []
+    formats = Image.registered_extensions()
+    try:
+        named = [one for one in path.iterdir() if formats.get(one.suffix.lower()) in FORMATS]
+    except OSError as error:
+        raise InputError(_visible(f"Cannot read {path}: {error.strerror}.")) from error
+    shown = sorted(one for one in named if one.is_file() and not one.name.startswith("."))
+    return sorted(shown, key=lambda one: re.sub(r"\d+", lambda n: n[0].zfill(20), one.name))
+
+
+def _check(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(
+            _visible(f"{path} holds no pictures. Subfolders are not searched: name them as well.")
+        )
+    try:
+        open_picture(path).close()
+    except InputError as error:
+        raise InputError(_visible(str(error))) from error
+
+
+def _frames(path: Path) -> Iterator[Image.Image]:
+    """A file's pictures: one, or an animation's frames or a document's pages."""
+    yield read_picture(path)
+    # What is damaged after the first frame counts as the file's end.
+    with open_picture(path) as stored, suppress(OSError, SyntaxError, ValueError):
+        if stored.format != "MPO":  # a phone's JPEG: the rest are previews and depth maps
+            for frame in itertools.islice(ImageSequence.Iterator(stored), 1, None):
+                if frame.width * frame.height > MOST_PIXELS:
+                    return
+                yield flatten(ImageOps.exif_transpose(frame))
+
+
+def _frame_with_code(path: Path, expect: str | None) -> tuple[int, Image.Image]:
+    """The first that says `expect`, or else that reads, or else the first of all; from 1."""
+    frames = _frames(path)
+    first, second = next(frames), next(frames, None)
+    if second is None:
+        return 1, first
+    readable, pixels = None, 0
+    for number, frame in enumerate(itertools.chain((first, second), frames), 1):
+        if number > _MOST_FRAMES or pixels > 4 * MOST_PIXELS:
+            _notice(f"Only the first {number - 1} frames of {path} were searched.")
+            break
+        pixels += frame.width * frame.height
+        grey = frame.convert("L")
+        texts = {read.text for decode in decoders.available().values() for read in decode(grey)}
+        if texts and (expect is None or expect in texts):
+            readable = number, frame
+            break
+        if texts and not readable:
+            readable = number, frame
+    number, frame = readable or (1, first)
+    _notice(f"{path} has several frames. The result is that of frame {number}.")
+    return number, frame
+
+
+def _visible(text: str) -> str:
+    """With escapes, too, for what is invisible or reorders the text, which could disguise a URL."""
+    return "".join(
+        ascii(one)[1:-1]
+        if unicodedata.category(one) in ("Cf", "Zl", "Zp") or _BLANKS.match(one)
+        else one
+        for one in printable(text)
+    )
+
+
+def _notice(message: str) -> None:
+    progress.notice(_visible(message))
 
 
 def _map_target(images: list[Path], index: int, destination: Destination) -> Target:
@@ -56,11 +140,13 @@ def _map_target(images: list[Path], index: int, destination: Destination) -> Tar
 
 
 def _scan_one(path: Path, expect: str | None, target: Target | None, report: Report) -> None:
-    picture = read_picture(path)
+    _check(path)
+    frame, picture = _frame_with_code(path, expect)
     result = scanning.scan(picture, expect)
     ok = result.payload is not None and expect in (None, result.payload)
     record: dict[str, Any] = {
         "input": str(path),
+        "frame": frame,
         "payload": result.payload,
         "hex": None if result.data is None else result.data.hex(),
         "ok": ok,
@@ -69,27 +155,28 @@ def _scan_one(path: Path, expect: str | None, target: Target | None, report: Rep
         "others": result.others,
     }
     if result.others:
-        progress.notice(f"{path} also reads as {progress.some(result.others)}.")
+        _notice(f"{path} also reads as {progress.some(result.others)}.")
     if result.charset_unknown:
-        progress.notice(
+        _notice(
             f"The text in {path} is not UTF-8 and names no character set, so scanners will "
             "guess one. --json has its bytes."
         )
     if result.zoom > 1:
-        progress.notice(f"The code in {path} is dense. {result.size_needed()}")
+        _notice(f"The code in {path} is dense. {result.size_needed()}")
     columns = [f"{result.score:.2f}", str(path), result.payload or ""]
     if target:
         try:
             drawn = weak_map(picture, result.payload or expect)
         except InputError:
-            progress.notice(
-                f"No map of {path}: its grid was not found. Try --expect with its text."
+            _notice(
+                f"No map of {path}: found no grid that is square on, dark on light and unmirrored. "
+                "Try --expect with its text, or `genkit qrart --repair`."
             )
         else:
             recipe = new_recipe("scan", image=describe_input(path), expect=expect)
             record["output"] = str(target.write(Picture(drawn, recipe).save))
             columns.append(record["output"])
-    report.result(["\t".join(map(printable, columns))], record)
+    report.result(["\t".join(map(_visible, columns))], record)
     if result.payload is None:
         raise GenkitError(f"{path} does not scan. If it is a code, try `genkit qrart --repair`.")
     if not ok:

@@ -50,8 +50,9 @@ def _at(grey: Image.Image, module: float) -> Iterable[Finder]:
     """The peaks of the normalised correlation with a finder and its separator."""
     width, height = (round(length * _PIXELS / module) for length in grey.size)
     small = grey_of(grey.resize((width, height), Image.Resampling.BOX, reducing_gap=4))
-    window = (9 * _PIXELS + 1,) * 2
-    variance = cv2.blur(small**2, window) - cv2.blur(small, window) ** 2
+    # The wider window holds a turned finder's corners, which else would match any edge nearby.
+    windows = (9 * _PIXELS + 1,) * 2, (2 * _REACH + 1,) * 2
+    variance = np.maximum(*(cv2.blur(small**2, w) - cv2.blur(small, w) ** 2 for w in windows))
     spread = 2 * np.sqrt(variance.clip(0)) + 0.06
     responses = np.stack(
         [cv2.filter2D(small, -1, _kernel(a), borderType=cv2.BORDER_REPLICATE) for a in _ANGLES]

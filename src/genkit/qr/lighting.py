@@ -1,5 +1,8 @@
 """Takes the room's light out of a photographed code."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import cv2
 import numpy as np
 from PIL import Image
@@ -7,38 +10,88 @@ from PIL import Image
 from genkit.qr.grid import LUMA
 from genkit.qr.structure import Bits, Floats
 
-_PAPER = 0.92  # of its own mean: what is lighter is grain, and becomes white
-_PLAIN = 0.8  # the share of light modules that are bare paper, in a code that is no picture
+_WHITE = 0.92  # what is lighter than this share of the paper is grain
+_PLAIN = 0.75  # the share that is bare paper, in a code that is no picture
 _TINT = 0.3  # saturation up to which paper is taken for white under a coloured lamp
-_MOST_GAIN = 3
+_DARKEST = 0.25  # light that is made up for; any dimmer, and only noise would be raised
+_UNSHADED = 0.97  # a picture with such highlights was most likely turned, not photographed
+_TILES = 5
 
 
-def evenly_lit(sheet: Image.Image, box: tuple[int, int, int, int], light: Bits) -> Image.Image:
-    """`light` marks the light modules of the symbol in `box`.
+@dataclass(frozen=True)
+class Sheet:
+    """A code seen square on."""
 
-    On a plain code they show how the light falls. In a picture, shade cannot be told from what
-    was painted, so only the exposure is set.
-    """
-    side, pixels = len(light), (box[2] - box[0]) // len(light)
-    colours = np.asarray(sheet, np.float32) / 255
-    centres = np.s_[box[1] + pixels // 2 : box[3] : pixels, box[0] + pixels // 2 : box[2] : pixels]
-    modules = cv2.blur(colours, (pixels // 3,) * 2)[centres]
-    paper = _paper(modules @ LUMA)
-    reflected = modules / paper[..., None]
-    if np.mean(abs(reflected[light] @ LUMA - 1) < 0.15) < _PLAIN:
-        gain = 1 / np.quantile(modules.max(axis=-1), 0.995)
-        lit = colours * np.clip(0.97 * gain, 1, _MOST_GAIN)
-    else:
-        white = np.median(reflected[light], axis=0)
-        if np.ptp(white) > _TINT * white.max():
-            white = white.max() / _PAPER
-        falling = cv2.resize(paper, (side * pixels,) * 2)
-        outside = (box[1], sheet.height - box[3]), (box[0], sheet.width - box[2])
-        lit = colours / (np.pad(falling, outside, "edge")[..., None] * white * _PAPER)
-    return Image.fromarray((255 * lit).round().clip(0, 255).astype(np.uint8))
+    picture: Image.Image
+    corner: tuple[int, int]  # of the symbol
+    pixels: int  # to a module
+    light: Bits  # the symbol's light modules
 
+    @cached_property
+    def plain(self) -> bool:
+        """Whether its light modules and its margin are bare paper, which shows how light falls."""
+        (x, y), extent, near = self.corner, len(self.light) * self.pixels, 3 * self.pixels
+        margin = np.zeros(self._smooth.shape[:2], bool)
+        margin[max(y - near, 0) : y + extent + near, max(x - near, 0) : x + extent + near] = True
+        margin[y : y + extent, x : x + extent] = False
+        parts = self._reflected @ LUMA, self._smooth[margin] @ LUMA / self._falling[margin]
+        return all(np.mean(abs(part - 1) < 0.15) >= _PLAIN for part in parts)
 
-def _paper(grey: Floats) -> Floats:
-    """A morphological closing fills in the dark modules and a logo, and keeps a shadow's edge."""
-    window = np.ones((len(grey) // 3 | 1,) * 2, np.uint8)
-    return np.asarray(cv2.morphologyEx(grey, cv2.MORPH_CLOSE, window).clip(0.05))
+    @property
+    def two_tone(self) -> bool:
+        """Whether it is one ink on paper, with no picture to have a way up."""
+        ink = (self._modules @ LUMA / self._paper)[~self.light]
+        return self.plain and bool(np.ptp(np.quantile(ink, (0.2, 0.8))) < 0.15)
+
+    def evenly_lit(self) -> Image.Image:
+        light = self._light_on_paper() if self.plain else self._light_on_highlights()
+        lit = np.asarray(self.picture, np.float32) / np.maximum(light, _DARKEST)
+        return Image.fromarray(lit.round().clip(0, 255).astype(np.uint8))
+
+    @cached_property
+    def _smooth(self) -> Floats:
+        return np.asarray(cv2.blur(np.asarray(self.picture), (self.pixels // 3,) * 2), np.float32) / 255
+
+    @property
+    def _modules(self) -> Floats:
+        x, y = (edge + self.pixels // 2 for edge in self.corner)
+        return self._smooth[y :: self.pixels, x :: self.pixels][: len(self.light), : len(self.light)]
+
+    @property
+    def _paper(self) -> Floats:
+        """A morphological closing fills in dark modules and a logo, and keeps a shadow's edge."""
+        window = np.ones((len(self.light) // 3 | 1,) * 2, np.uint8)
+        return np.asarray(cv2.morphologyEx(self._modules @ LUMA, cv2.MORPH_CLOSE, window).clip(0.05))
+
+    @property
+    def _falling(self) -> Floats:
+        """`_paper` at every pixel."""
+        (x, y), extent = self.corner, len(self.light) * self.pixels
+        beyond = (y, self.picture.height - y - extent), (x, self.picture.width - x - extent)
+        return np.pad(cv2.resize(self._paper, (extent, extent)), beyond, "edge")
+
+    @property
+    def _reflected(self) -> Floats:
+        return (self._modules / self._paper[..., None])[self.light]
+
+    def _light_on_paper(self) -> Floats:
+        colour = np.median(self._reflected, axis=0)
+        white = _WHITE * colour if np.ptp(colour) < _TINT * colour.max() else colour.max()
+        return np.asarray(self._falling[..., None] * white)
+
+    def _light_on_highlights(self) -> Floats:
+        """Shade cannot be told from what was painted, so only a steady fall is taken for it: the
+        lowest plane that lies over the highlights."""
+        brightest = self._smooth.max(axis=-1)
+        if brightest.max() > _UNSHADED:
+            return np.ones(1)
+        rows = np.array_split(brightest, _TILES)
+        highlights = np.array([[t.max() for t in np.array_split(r, _TILES, axis=1)] for r in rows])
+        along = (np.arange(_TILES) + 0.5) / _TILES - 0.5
+        slopes = np.linspace(-0.8, 0.8, 65)
+        across, down = (slope.reshape(-1, 1, 1) for slope in np.meshgrid(slopes, slopes))
+        heights = (highlights - across * along - down * along[:, None]).max(axis=(1, 2))
+        best = heights.argmin()
+        x, y = (np.linspace(-0.5, 0.5, length) for length in self.picture.size)
+        plane = heights[best] + across[best] * x + down[best] * y[:, None]
+        return np.asarray(plane.clip(max=1)[..., None])

@@ -28,7 +28,9 @@ _MODULES_ACROSS = 200, 900  # the picture's longer side; the second is tried if 
 _PAIRS = 10
 _PIXELS = 4  # to a module
 _DATA_SAMPLED = 700  # modules
+_MOST_STEPS = 16  # each way
 _DECODER_SIDES = 2400, 600
+_SHARPNESS = 5  # the weight of contrast at the modules' centres, which needs no payload
 _ALONE = np.eye(4)
 
 
@@ -121,10 +123,12 @@ def _from_pair(grey: Image.Image, a: Finder, b: Finder, templates: Templates) ->
     def best(some: Iterator[_Guess], count: int) -> list[_Guess]:
         return sorted(some, key=lambda guess: -guess.score)[:count]
 
-    square = best((matcher.search(g, _ALONE[2], 0, 1) for g in guesses), 12)
+    square = best((matcher.search(g, _ALONE[2], 0) for g in guesses), 12)
     yield matcher.outline(matcher.polish(square[0]))
-    sheared = best((matcher.search(g, g.loose[0], 0.3 * g.side, 12) for g in square), 5)
-    leaning = best((matcher.search(g, g.loose[1], 0.25 * g.side, 12) for g in sheared), 3)
+    sheared = best((matcher.search(g, g.loose[0], 0.3 * g.side) for g in square), 5)
+    leaning = best((matcher.search(g, g.loose[1], 0.25 * g.side) for g in sheared), 3)
+    for turn in (2, 1):
+        leaning = [matcher.search(g, g.loose[turn], 0.12 * g.side) for g in leaning]
     yield matcher.outline(best(map(matcher.polish, leaning), 1)[0])
 
 
@@ -144,9 +148,10 @@ class _Matcher:
         self._templates = templates
         self._sampled: dict[int, tuple[Floats, Floats]] = {}
 
-    def search(self, guess: _Guess, moving: Floats, reach: float, steps: int) -> _Guess:
-        """The best shift of the `moving` centres, up to `reach` modules in `steps` each way."""
-        along = np.linspace(-reach, reach, 2 * steps + 1) * self._module
+    def search(self, guess: _Guess, moving: Floats, reach: float, step: float = 0.8) -> _Guess:
+        """The best shift of the `moving` centres, up to `reach` modules."""
+        steps = min(round(reach / step), _MOST_STEPS)
+        along = np.arange(-steps, steps + 1) * step * self._module
         shifts = np.stack(np.meshgrid(along, along), -1).reshape(-1, 1, 2)
         shifts = shifts[np.hypot(*shifts[:, 0].T) <= 1.1 * along[-1]]
         tried = guess.centres + moving[:, None] * shifts
@@ -155,7 +160,7 @@ class _Matcher:
 
     def polish(self, guess: _Guess) -> _Guess:
         for reach, moving in itertools.product((1.2, 0.6, 0.3), _ALONE[[2, 1, 3, 0]]):
-            guess = self.search(guess, moving, reach, 3)
+            guess = self.search(guess, moving, reach, reach / 3)
         return guess
 
     def outline(self, guess: _Guess) -> Outline:
@@ -171,10 +176,7 @@ class _Matcher:
         with np.errstate(all="ignore"):  # some guesses reach the horizon
             values = cv2.remap(self._darkness, x / w, y / w, cv2.INTER_LINEAR)
         values = np.nan_to_num(values, copy=False)
-        return np.asarray((values @ expected).max(axis=1) + SHARP * abs(values).mean(axis=1))
-
-
-SHARP = 5.0
+        return np.asarray((values @ expected).max(axis=1) + _SHARPNESS * abs(values).mean(axis=1))
 
 
 def _centres(side: int) -> Floats:

@@ -11,7 +11,7 @@ from genkit.qr.grid import Grid
 from genkit.qr.structure import Floats
 
 SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], float)
-_SKEW, _STRETCH = 0.2, 0.08  # painted codes that are upright stray a little, too
+_SKEW, _STRETCH = 0.12, 0.08  # painted codes that are upright stray a little, too
 
 Box = tuple[float, float, float, float]
 

@@ -23,6 +23,7 @@ from genkit.runtime.errors import InputError
 _PIXELS = 8  # to a module, at which it is sampled
 _LOOKS_LIKE_A_CODE, _PLAINLY_A_CODE = 0.4, 0.8  # correlation with its fixed patterns
 _MORE_OUTLINES = 3
+_FORMAT_DOUBT = 0.5  # levels with this much less support are not tried, since steering is slow
 _RESEMBLES = 0.8  # the share of the picture's contrast that must agree with the symbol
 _NEW_CODE = "To make a new code from the picture, use --image."
 
@@ -109,7 +110,7 @@ def _likely_outlines(grey: Image.Image, payload: str | None) -> Iterator[Outline
 
 
 def _recognised(grey: Image.Image, fit: _Fit, standard_padding: bool, confirmed: bool) -> Recognised:
-    standard = _closest(grey, fit.outline, fit.payload, True) if standard_padding else fit
+    standard = _closest(grey, [fit.outline], fit.payload, True) if standard_padding else fit
     if standard is None:
         raise InputError("The code's text cannot be given standard padding. Leave out that option.")
     return Recognised(fit.payload, standard.symbol, fit.outline, standard.cost, confirmed)
@@ -117,26 +118,39 @@ def _recognised(grey: Image.Image, fit: _Fit, standard_padding: bool, confirmed:
 
 def _fit(grey: Image.Image, outline: Outline, payload: str) -> _Fit | None:
     """The closest symbol, mirrored or not, with the outline fitted to it."""
-    both = (_closest(grey, one, payload) for one in (outline, outline.transposed()))
-    rough = min(filter(None, both), key=lambda fit: fit.cost, default=None)
+    rough = _closest(grey, [outline, outline.transposed()], payload)
     if rough is None:
         return None
-    fit = _closest(grey, register(grey, rough.outline, rough.symbol.dark), payload)
+    fit = _closest(grey, [register(grey, rough.outline, rough.symbol.dark)], payload)
     if fit is None or fit.cost > 1 - _RESEMBLES:
         return None
     return replace(fit, outline=register(grey, fit.outline, fit.symbol.dark))
 
 
 def _closest(
-    grey: Image.Image, outline: Outline, payload: str, standard_padding: bool = False
+    grey: Image.Image, outlines: list[Outline], payload: str, standard_padding: bool = False
 ) -> _Fit | None:
-    wish = _darkness(grey, outline)
-    contrast = float(abs(wish).sum() + 1e-6)
+    wishes = [(outline, _darkness(grey, outline)) for outline in outlines]
+    rated = [(_format_support(w, level), o, w, level) for o, w in wishes for level in Level]
+    likeliest = max(support for support, *_ in rated)
     fits = (
         _Fit(payload, outline, one, message, steering.mismatch(one, wish) / contrast)
-        for one, message in _symbols(payload, wish, standard_padding)
+        for support, outline, wish, level in rated
+        if support > likeliest - _FORMAT_DOUBT
+        for contrast in [float(abs(wish).sum() + 1e-6)]
+        for one, message in _symbols(payload, wish, level, standard_padding)
     )
     return min(fits, key=lambda fit: fit.cost, default=None)
+
+
+def _format_support(darkness: Floats, level: Level) -> float:
+    """How clearly the format bits name this level: 1 at most, and about 0 if they are hidden."""
+    version = _version(darkness)
+    in_line = (np.indices(darkness.shape) == 8).any(axis=0)  # unlike the version bits
+    is_format = in_line & (structure.skeleton(version)[0] == Role.FORMAT)
+    seen = (darkness / (np.median(abs(darkness)) + 1e-6)).clip(-1, 1)[is_format]
+    each = (structure.fixed_dark(version, level, mask)[is_format] for mask in steering.MASKS)
+    return max(float(np.where(dark, seen, -seen).mean()) for dark in each)
 
 
 def _samples(grey: Image.Image, outline: Outline, blur: float = 0.2) -> Floats:
@@ -186,9 +200,8 @@ def _templates(payload: str | None, version: int) -> Floats:
     is_data = structure.skeleton(version)[0] == Role.DATA
     templates = []
     for level in Level:
-        messages = _messages(payload, version) if payload else []
-        fitting = [m for m in messages if len(m) <= structure.data_capacity(version, level)]
-        spelled = [symbol.codewords(message, version, level) for message in fitting]
+        messages = _messages(payload, version, level) if payload else []
+        spelled = [symbol.codewords(message, version, level) for message in messages]
         for mask in steering.MASKS:
             templates.append(np.where(is_data, 0, 2 * structure.fixed_dark(version, level, mask) - 1))
             templates += [2 * symbol.lay_out(c, version, level, mask).dark - 1 for c in spelled]
@@ -196,31 +209,30 @@ def _templates(payload: str | None, version: int) -> Floats:
 
 
 def _symbols(
-    payload: str, wish: Floats, standard_padding: bool
+    payload: str, wish: Floats, level: Level, standard_padding: bool
 ) -> Iterator[tuple[Symbol, Bits | None]]:
     """Every symbol that the maker might have used, with its message, and those that are closer
     still. One without a message is the picture's own spelling of the payload."""
     version = _version(wish)
     paddings = [steering.ALL_FIXED] if standard_padding else [steering.ALL_FIXED, None]
-    for level in Level:
-        for message in _messages(payload, version):
-            if len(message) <= structure.data_capacity(version, level):
-                for fixed in paddings:
-                    for one in steering.candidates(message, version, level, 0, wish, fixed):
-                        yield one, message
-        # Whatever its segments and encoding: the codeword that the clearest modules spell.
-        spelled = steering.candidates(np.zeros(0, bool), version, level, 0, wish, fixed=0)
-        closest = min(spelled, key=lambda one: steering.mismatch(one, wish))
-        if not standard_padding and _decode(closest) == [payload]:
-            yield closest, None
+    for message in _messages(payload, version, level):
+        for fixed in paddings:
+            for one in steering.candidates(message, version, level, 0, wish, fixed):
+                yield one, message
+    # Whatever its segments and encoding: the codeword that the clearest modules spell.
+    spelled = steering.candidates(np.zeros(0, bool), version, level, 0, wish, fixed=0)
+    closest = min(spelled, key=lambda one: steering.mismatch(one, wish))
+    if not standard_padding and _decode(closest) == [payload]:
+        yield closest, None
 
 
-def _messages(payload: str, version: int) -> list[Bits]:
-    """The ways in which common encoders write a text."""
+def _messages(payload: str, version: int, level: Level) -> list[Bits]:
+    """The ways in which common encoders write a text, of those that fit."""
     data = payload.encode()
     ways = [[util.QRData(data, util.MODE_8BIT_BYTE)], list(util.optimal_data_chunks(data, 20))]
     messages = [
         symbol.message_bits(payload, version),
         *(symbol.segment_bits(w, version) for w in ways),
     ]
-    return list({message.tobytes(): message for message in messages}.values())
+    capacity = structure.data_capacity(version, level)
+    return list({one.tobytes(): one for one in messages if len(one) <= capacity}.values())

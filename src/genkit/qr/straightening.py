@@ -8,15 +8,17 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from genkit.qr.grid import LUMA
-from genkit.qr.lighting import evenly_lit
+from genkit.qr.lighting import Sheet
 from genkit.qr.perspective import SQUARE, Box, Outline
 from genkit.qr.recognising import Recognised
+from genkit.qr.registration import uncurled
+from genkit.qr.structure import Floats
 
 _LEAST_MODULE, _LEAST_SIDE, _LARGEST_SIDE = 10, 600, 2400  # pixels, of a symbol that is redrawn
 _QUIET_ZONE, _LEAST_MARGIN = 4, 1  # modules
-_HELD_UPRIGHT = 20  # degrees; within this, the picture's way up is trusted over the symbol's
+_HELD_UPRIGHT = 20  # degrees; within this, a picture's way up is trusted over its symbol's
 _PIXELS = 6  # to a module, at which the sheet's edges are looked for
-_EDGE = 10  # grey levels
+_EDGE = 6  # grey levels
 _STRIP = 2**20  # pixels
 
 
@@ -52,18 +54,18 @@ def _square_on(
     left, top, right, bottom = (round(margin * pixels) for margin in _margins(picture, outline))
     extent = side * pixels
     box = -left / pixels, -top / pixels, side + right / pixels, side + bottom / pixels
-    sheet = outline.rectified(picture, box, pixels)
     light = found.symbol.dark == outline.inverted
-    sheet = evenly_lit(sheet, (left, top, left + extent, top + extent), light)
+    flat = uncurled(outline.rectified(picture, box, pixels), (left, top), pixels, light)
+    sheet = Sheet(flat, (left, top), pixels, light)
     # Scanners need some room around the finders, even if the sheet has none.
     border = max(_LEAST_MARGIN * pixels - min(left, top, right, bottom), 0)
-    sheet = ImageOps.expand(sheet, border, "black" if outline.inverted else "white")
+    result = ImageOps.expand(sheet.evenly_lit(), border, "black" if outline.inverted else "white")
     corners = SQUARE * extent + (left + border, top + border)
-    if abs((outline.angle + 45) % 90 - 45) < _HELD_UPRIGHT:
+    if not sheet.two_tone and abs((outline.angle + 45) % 90 - 45) < _HELD_UPRIGHT:
         for _ in range(outline.turns):
-            corners = corners[:, ::-1] * (1, -1) + (0, sheet.width)
-            sheet = sheet.transpose(Image.Transpose.ROTATE_90)
-    return sheet, replace(outline, corners=corners)
+            corners = corners[:, ::-1] * (1, -1) + (0, result.width)
+            result = result.transpose(Image.Transpose.ROTATE_90)
+    return result, replace(outline, corners=corners)
 
 
 def _margins(picture: Image.Image, outline: Outline) -> Box:
@@ -73,21 +75,24 @@ def _margins(picture: Image.Image, outline: Outline) -> Box:
     seen = outline.rectified(picture, outline.around(reach), _PIXELS)
     colours, start = cv2.GaussianBlur(np.asarray(seen, np.float32), (0, 0), 0.8), reach * _PIXELS
     edges = [
-        _first_edge(np.rot90(colours, turns)[start:-start, start::-1]) for turns in range(4)
+        _sheet_edge(np.rot90(colours, turns)[start:-start, start::-1]) for turns in range(4)
     ]
     shown = [edge for edge in edges if edge is not None]
     left, top, right, bottom = shown if len(shown) == 4 else [min([_QUIET_ZONE, *shown])] * 4
     return left, top, right, bottom
 
 
-def _first_edge(outwards: np.ndarray) -> float | None:
-    """How many modules lie before the first straight edge that runs along a whole side."""
+def _sheet_edge(outwards: Floats) -> float | None:
+    """How many modules lie before the clearest straight edge that runs along a whole side."""
     steps = abs(outwards[:, 2:] - outwards[:, :-2]).max(axis=-1)
-    along = np.quantile(steps, 0.25, axis=0)
-    own_edge = _PIXELS * 2 // 3
-    beyond = np.flatnonzero(along[own_edge:] > _EDGE)
-    # The edge is blurred, and none of what is behind it should show.
-    return (own_edge + beyond[0] - 1) / _PIXELS if len(beyond) else None
+    clearness = np.quantile(steps, 0.15, axis=0)
+    peaks = np.where(clearness >= np.maximum(np.roll(clearness, 1), _EDGE), clearness, 0)
+    # Close to the symbol, an edge may be a frame painted around it.
+    for nearest in (2 * _PIXELS, 2 * _PIXELS // 3):
+        if peaks[nearest:].any():
+            # It is blurred, and none of what lies behind it should show.
+            return float(nearest + peaks[nearest:].argmax() - 1) / _PIXELS
+    return None
 
 
 def _lightness_inverted(picture: Image.Image) -> Image.Image:
