@@ -1,6 +1,7 @@
 import json
 from functools import reduce
 from operator import xor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,3 +90,54 @@ def test_a_repair_keeps_bytes_that_are_not_utf8():
     code(data).point(lambda level: 120 + level // 12).save("faint.png")
     repaired = Image.open(genkit("qrart", "--repair", "faint.png").path)
     assert scanning.scan(repaired).data == data and np.ptp(np.array(repaired)) > 60
+
+
+def test_a_folder_gives_its_own_pictures_in_order():
+    Path("cards/old.png").mkdir(parents=True)
+    for name in ("card-10.png", "card-2.JPG", ".hidden.png", "old.png/card-1.png"):
+        code(name.encode()).save(f"cards/{name}")
+    Path("cards/notes.txt").write_text("not a picture")
+    records = genkit("scan", "cards", "--json").records
+    assert [record["payload"] for record in records] == ["card-2.JPG", "card-10.png"]
+    assert records[0]["input"] == str(Path("cards/card-2.JPG"))
+
+
+def test_a_folder_without_pictures_is_named_and_does_not_stop_the_rest():
+    Path("empty").mkdir()
+    genkit("scan", "empty").refused("empty holds no pictures")
+    code(b"hello").save("good.png")
+    run = genkit("scan", "empty", "good.png")
+    assert run.code == 2 and "no pictures" in run.err and "hello" in run.out
+
+
+def test_the_maps_of_a_folder_replace_none_of_its_pictures():
+    Path("cards").mkdir()
+    for name in ("a.png", "a-map.png"):
+        code(b"hello").save(f"cards/{name}")
+    before = Path("cards/a-map.png").read_bytes()
+    maps = {record["output"] for record in genkit("scan", "cards", "-o", "cards", "--json").records}
+    assert len(maps) == 2 and Path("cards/a-map.png").read_bytes() == before
+
+
+def test_invisible_characters_cannot_disguise_the_text_or_the_path():
+    code("a.com/\u202egnp\u200b\u3164é".encode()).save("\u202ecode.png")
+    run = genkit("scan", "\u202ecode.png", "--expect", "other")
+    assert run.out.split("\t")[1:] == ["\\u202ecode.png", "a.com/\\u202egnp\\u200b\\u3164é\n"]
+    assert "\\u202egnp" in run.err and "\u202e" not in run.err
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "tif"])
+def test_the_code_may_be_on_a_later_frame(suffix):
+    first, second = code(b"one"), code(b"two")
+    blank = Image.new("L", first.size, 200)
+    blank.save(f"film.{suffix}", save_all=True, append_images=[first, second])
+    run = genkit("scan", f"film.{suffix}", "--json")
+    assert (run.record["payload"], run.record["frame"]) == ("one", 2) and "frame 2" in run.err
+    assert genkit("scan", f"film.{suffix}", "--json", "--expect", "two").record["frame"] == 3
+
+
+def test_the_search_through_frames_is_bounded():
+    frames = [Image.new("L", (8, 8), level) for level in range(120)]
+    frames[0].save("long.tif", save_all=True, append_images=frames[1:])
+    run = genkit("scan", "long.tif")
+    assert run.code == 1 and "first 100 frames" in run.err

@@ -26,7 +26,9 @@ _BLANKS = re.compile("[\u034f\u115f\u1160\u3164\uffa0\U000e0100-\U000e01ef]")  #
 
 
 def scan(
-    images: Annotated[list[Path], argument("Pictures of codes, or folders of them (not subfolders).")],
+    images: Annotated[
+        list[Path], argument("Pictures of codes, or folders of them (not subfolders).")
+    ],
     *,
     expect: Annotated[str | None, option(None, "Fail unless it says exactly this.")] = None,
     draw_map: Annotated[bool, option(None, "Also draw the weak modules.", "--map")] = False,

@@ -38,12 +38,17 @@ def check_message(samples: Floats, closest: Symbol, message: Bits) -> Verdict:
     for_standard, for_closest = (
         (darkness * np.where(one.dark, 1, -1)).ravel() for one in (standard, closest)
     )
+    plain = _two_tone(samples[darkness != 0])
     verdict = Verdict.CONFIRMED
     for text, padding, parity in _text_blocks(closest, len(message)):
         if _beyond_chance(for_standard[parity]):
             continue
         # Steered padding can absorb a typo's parity, so standard padding counts if it is there.
-        support = for_standard if _beyond_chance(for_standard[padding]) else for_closest
+        # Only pictures are steered: in a plain code, it counts unless it is seen not to be there.
+        is_standard = _beyond_chance(for_standard[padding]) or (
+            plain and for_standard[padding].min(initial=0) > -_CLEAR
+        )
+        support = for_standard if is_standard else for_closest
         if support[np.concatenate([text, parity])].min() < -_CLEAR:
             return Verdict.CONTRADICTED
         verdict = Verdict.UNCHECKED
@@ -66,6 +71,14 @@ def _visible_darkness(samples: Floats) -> Floats:
     flat = np.ptp(_neighbours(samples, 3), axis=(-2, -1)) < _FLAT * usual
     hidden = _neighbours(flat, 5).any(axis=(-2, -1))
     return np.where(hidden, 0, np.clip(darkness / usual, -1, 1))
+
+
+def _two_tone(greys: Floats) -> bool:
+    if not greys.size:
+        return False
+    ink, paper = np.quantile(greys, (0.1, 0.9))
+    off = np.minimum(abs(greys - ink), abs(greys - paper))
+    return bool(np.quantile(off, 0.9) < 0.1 * (paper - ink))
 
 
 def _neighbours(values: Floats | Bits, window: int) -> np.ndarray:

@@ -50,18 +50,25 @@ class Sheet:
 
     @cached_property
     def _smooth(self) -> Floats:
-        return np.asarray(cv2.blur(np.asarray(self.picture), (self.pixels // 3,) * 2), np.float32) / 255
+        return (
+            np.asarray(cv2.blur(np.asarray(self.picture), (self.pixels // 3,) * 2), np.float32)
+            / 255
+        )
 
     @property
     def _modules(self) -> Floats:
         x, y = (edge + self.pixels // 2 for edge in self.corner)
-        return self._smooth[y :: self.pixels, x :: self.pixels][: len(self.light), : len(self.light)]
+        return self._smooth[y :: self.pixels, x :: self.pixels][
+            : len(self.light), : len(self.light)
+        ]
 
     @property
     def _paper(self) -> Floats:
         """A morphological closing fills in dark modules and a logo, and keeps a shadow's edge."""
         window = np.ones((len(self.light) // 3 | 1,) * 2, np.uint8)
-        return np.asarray(cv2.morphologyEx(self._modules @ LUMA, cv2.MORPH_CLOSE, window).clip(0.05))
+        return np.asarray(
+            cv2.morphologyEx(self._modules @ LUMA, cv2.MORPH_CLOSE, window).clip(0.05)
+        )
 
     @property
     def _falling(self) -> Floats:

@@ -24,8 +24,9 @@ from genkit.qr.structure import LARGEST_VERSION, Floats, Role
 # For a version: (symbols, side, side), 1 where each is dark, -1 where light and 0 where unknown.
 Templates = Callable[[int], Floats]
 
-_MODULES_ACROSS = 200, 900  # the picture's longer side; the second is tried if the first fails
-_PAIRS = 10
+# The most modules across the picture's longer side, and the most pairs of finders to try then.
+_PASSES = (200, 2), (900, 10)
+_SMALLEST_MODULE = 1.8  # pixels
 _PIXELS = 4  # to a module
 _DATA_SAMPLED = 700  # modules
 _MOST_STEPS = 16  # each way
@@ -37,17 +38,22 @@ _ALONE = np.eye(4)
 def find_outlines(grey: Image.Image, templates: Templates) -> Iterator[Outline]:
     """Likely outlines, those that are quick to find first. Each may be a mirror image."""
     yield from _from_decoder(grey)
+    finders: list[Finder] = []
+    tried = set()
     largest = min(grey.size) / 20
-    for across in _MODULES_ACROSS:
-        smallest = max(max(grey.size) / across, 1.8)
+    for across, most in _PASSES:
+        smallest = max(max(grey.size) / across, _SMALLEST_MODULE)
         if smallest < largest:
-            for pair in _pairs(find_finders(grey, smallest, largest))[:_PAIRS]:
+            finders += find_finders(grey, smallest, largest)
+            largest = smallest
+        for pair in _pairs(finders)[:most]:
+            if pair not in tried:
+                tried.add(pair)
                 yield from _from_pair(grey, *pair, templates)
-            largest = min(1.3 * smallest, largest) if smallest > 1.8 else 0
 
 
 def local_darkness(grey: Floats, pixels: float, window: float) -> Floats:
-    """About 1 on a dark module and -1 on a light one, whatever the light within `window` modules."""
+    """About 1 on a dark module and -1 on a light one, against the `window` modules around it."""
     sharp = cv2.GaussianBlur(grey, (0, 0), 0.22 * pixels)
     box = (round(window * pixels) | 1,) * 2
     darkness = cv2.blur(sharp, box) - sharp
@@ -55,9 +61,8 @@ def local_darkness(grey: Floats, pixels: float, window: float) -> Floats:
 
 
 def _from_decoder(grey: Image.Image) -> Iterator[Outline]:
-    """zxing-cpp often finds a symbol that it cannot read."""
-    for longest in _DECODER_SIDES:
-        factor = math.ceil(max(grey.size) / longest)
+    """zxing-cpp tells neither polarity nor mirroring."""
+    for factor in sorted({math.ceil(max(grey.size) / longest) for longest in _DECODER_SIDES}):
         small = grey.reduce(factor)
         for found in zxingcpp.read_barcodes(small, zxingcpp.BarcodeFormat.QRCode):
             at, version = found.position, found.extra.get("Version", "")
@@ -124,7 +129,8 @@ def _from_pair(grey: Image.Image, a: Finder, b: Finder, templates: Templates) ->
         return sorted(some, key=lambda guess: -guess.score)[:count]
 
     square = best((matcher.search(g, _ALONE[2], 0) for g in guesses), 12)
-    yield matcher.outline(matcher.polish(square[0]))
+    # Most codes are nearly square on, and for them this is enough.
+    yield matcher.outline(matcher.polish(matcher.search(square[0], _ALONE[2], square[0].side / 4)))
     sheared = best((matcher.search(g, g.loose[0], 0.3 * g.side) for g in square), 5)
     leaning = best((matcher.search(g, g.loose[1], 0.25 * g.side) for g in sheared), 3)
     for turn in (2, 1):
@@ -191,4 +197,5 @@ def _sampled(templates: Floats) -> tuple[Floats, Floats]:
     rows, columns = np.nonzero(~is_data | drawn)
     expected = np.concatenate([templates[:, rows, columns], templates[:, columns, rows]])
     points = np.array([columns + 0.5, rows + 0.5, np.ones(len(rows))], np.float32)
-    return points, (expected / np.linalg.norm(expected, axis=1, keepdims=True)).T
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    return points, expected.T

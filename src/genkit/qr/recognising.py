@@ -1,6 +1,5 @@
 """Works out which symbol a picture was painted from, and where it lies."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -21,8 +20,8 @@ from genkit.qr.symbol import Symbol
 from genkit.runtime.errors import InputError
 
 _PIXELS = 8  # to a module, at which it is sampled
-_LOOKS_LIKE_A_CODE, _PLAINLY_A_CODE = 0.4, 0.8  # correlation with its fixed patterns
-_MORE_OUTLINES = 3
+# Correlations with a symbol's fixed patterns. Painted codes reach about 0.7.
+_LOOKS_LIKE_A_CODE, _SURE_IF_FOUND_TWICE, _PLAINLY_A_CODE = 0.4, 0.7, 0.85
 _FORMAT_DOUBT = 0.5  # levels with this much less support are not tried, since steering is slow
 _RESEMBLES = 0.8  # the share of the picture's contrast that must agree with the symbol
 _NEW_CODE = "To make a new code from the picture, use --image."
@@ -64,7 +63,7 @@ def recognise(
     """
     grey = picture.convert("L")
     doubtful: list[tuple[_Fit, Verdict]] = []
-    for outline in _likely_outlines(grey, payload):
+    for outline, likeness in _likely_outlines(grey, payload):
         read = next(_readings(grey, outline), None)
         if read is not None and payload not in (None, read):
             if trusted:
@@ -73,14 +72,15 @@ def recognise(
                 f"The code says '{read}', not '{payload}'. Leave out --url, or use --image."
             )
         text = payload or read
-        if text is None or (fit := _fit(grey, outline, text)) is None:
-            continue
-        verdict = Verdict.CONFIRMED
-        if read is None and fit.message is not None:
-            verdict = check_message(_samples(grey, fit.outline), fit.symbol, fit.message)
-        if verdict is Verdict.CONFIRMED:
-            return _recognised(grey, fit, standard_padding, confirmed=True)
-        doubtful.append((fit, verdict))
+        if text is not None and (fit := _fit(grey, outline, text)):
+            verdict = Verdict.CONFIRMED
+            if read is None and fit.message is not None:
+                verdict = check_message(_samples(grey, fit.outline), fit.symbol, fit.message)
+            if verdict is Verdict.CONFIRMED:
+                return _recognised(grey, fit, standard_padding, confirmed=True)
+            doubtful.append((fit, verdict))
+        if likeness > _PLAINLY_A_CODE:
+            break  # no better outline will be found
     if payload is None:
         raise InputError("Nothing in the picture decodes. Say its text with --url.")
     if not doubtful:
@@ -94,22 +94,22 @@ def recognise(
     return _recognised(grey, fit, standard_padding, confirmed=trusted)
 
 
-def _likely_outlines(grey: Image.Image, payload: str | None) -> Iterator[Outline]:
-    """Those with a symbol's patterns. Once one plainly has them, few more are worth seeking."""
+def _likely_outlines(grey: Image.Image, payload: str | None) -> Iterator[tuple[Outline, float]]:
+    """Those with a symbol's patterns, each once, and how like they are."""
     tried: list[Outline] = []
-    last = math.inf
-    for index, outline in enumerate(find_outlines(grey, cache(partial(_templates, payload)))):
+    for outline in find_outlines(grey, cache(partial(_templates, payload))):
         likeness = _likeness(_darkness(grey, outline))
-        if likeness > _LOOKS_LIKE_A_CODE and not any(map(outline.coincides, tried)):
+        if any(map(outline.coincides, tried)):
+            if likeness > _SURE_IF_FOUND_TWICE:
+                return
+        elif likeness > _LOOKS_LIKE_A_CODE:
             tried.append(outline)
-            yield outline
-        if likeness > _PLAINLY_A_CODE:
-            last = min(last, index + _MORE_OUTLINES)
-        if index >= last:
-            return
+            yield outline, likeness
 
 
-def _recognised(grey: Image.Image, fit: _Fit, standard_padding: bool, confirmed: bool) -> Recognised:
+def _recognised(
+    grey: Image.Image, fit: _Fit, standard_padding: bool, confirmed: bool
+) -> Recognised:
     standard = _closest(grey, [fit.outline], fit.payload, True) if standard_padding else fit
     if standard is None:
         raise InputError("The code's text cannot be given standard padding. Leave out that option.")
@@ -203,7 +203,9 @@ def _templates(payload: str | None, version: int) -> Floats:
         messages = _messages(payload, version, level) if payload else []
         spelled = [symbol.codewords(message, version, level) for message in messages]
         for mask in steering.MASKS:
-            templates.append(np.where(is_data, 0, 2 * structure.fixed_dark(version, level, mask) - 1))
+            templates.append(
+                np.where(is_data, 0, 2 * structure.fixed_dark(version, level, mask) - 1)
+            )
             templates += [2 * symbol.lay_out(c, version, level, mask).dark - 1 for c in spelled]
     return np.array(templates, np.float32)
 

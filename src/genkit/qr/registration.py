@@ -53,10 +53,15 @@ def uncurled(sheet: Image.Image, corner: tuple[int, int], pixels: int, light: Bi
         return sheet
     x, y = (np.arange(length, dtype=np.float32) for length in sheet.size)
     # A polynomial goes astray beyond the symbol, so the margin moves with the symbol's edge.
-    u, v = ((2 * (at - start) / extent - 1).clip(-1, 1) for at, start in zip((x, y), corner, strict=True))
+    u, v = (
+        (2 * (at - start) / extent - 1).clip(-1, 1)
+        for at, start in zip((x, y), corner, strict=True)
+    )
     dx, dy = (leggrid2d(v, u, part).astype(np.float32) for part in bend * pixels / _PIXELS)
     colours, edges = np.asarray(sheet), cv2.BORDER_REPLICATE
-    return Image.fromarray(cv2.remap(colours, x + dx, y[:, None] + dy, cv2.INTER_CUBIC, None, edges))
+    return Image.fromarray(
+        cv2.remap(colours, x + dx, y[:, None] + dy, cv2.INTER_CUBIC, None, edges)
+    )
 
 
 def _bend(seen: Floats, template: Floats) -> Floats | None:
@@ -66,7 +71,9 @@ def _bend(seen: Floats, template: Floats) -> Floats | None:
     """
     step = max(len(template) // 120, 1)
     rows, columns = np.indices(template.shape, np.float32)[:, 2:-2:step, 2:-2:step]
-    wanted, down, across = (a[2:-2:step, 2:-2:step].ravel() for a in (template, *np.gradient(template)))
+    wanted, down, across = (
+        a[2:-2:step, 2:-2:step].ravel() for a in (template, *np.gradient(template))
+    )
     v, u = (2 * at.ravel() / len(template) - 1 for at in (rows, columns))
     basis = legvander2d(v, u, (_DEGREE, _DEGREE))
     jacobian = np.hstack([basis * across[:, None], basis * down[:, None]])
@@ -75,7 +82,9 @@ def _bend(seen: Floats, template: Floats) -> Floats | None:
     correlations = []
     for _ in range(_STEPS):
         dx, dy = (bend @ basis.T).reshape(2, *rows.shape).astype(np.float32)
-        moved = cv2.remap(seen, columns + dx, rows + dy, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        moved = cv2.remap(
+            seen, columns + dx, rows + dy, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
         correlations.append(np.corrcoef(wanted, moved.ravel())[0, 1])
         bend += (solver @ (wanted - moved.ravel())).reshape(2, -1)
     curled = correlations[-1] > _CURLED * correlations[0]

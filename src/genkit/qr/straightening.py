@@ -74,9 +74,7 @@ def _margins(picture: Image.Image, outline: Outline) -> Box:
     reach = math.ceil(0.6 * outline.side)
     seen = outline.rectified(picture, outline.around(reach), _PIXELS)
     colours, start = cv2.GaussianBlur(np.asarray(seen, np.float32), (0, 0), 0.8), reach * _PIXELS
-    edges = [
-        _sheet_edge(np.rot90(colours, turns)[start:-start, start::-1]) for turns in range(4)
-    ]
+    edges = [_sheet_edge(np.rot90(colours, turns)[start:-start, start::-1]) for turns in range(4)]
     shown = [edge for edge in edges if edge is not None]
     left, top, right, bottom = shown if len(shown) == 4 else [min([_QUIET_ZONE, *shown])] * 4
     return left, top, right, bottom
@@ -103,5 +101,7 @@ def _lightness_inverted(picture: Image.Image) -> Image.Image:
         grey = (strip @ LUMA)[..., None]
         chroma = strip - grey
         room = np.where(chroma > 0, grey, 255 - grey) / np.maximum(abs(chroma), 1e-3)
-        strip[:] = (255 - grey + chroma * room.min(-1, keepdims=True).clip(0, 1)).round().clip(0, 255)
+        strip[:] = (
+            (255 - grey + chroma * room.min(-1, keepdims=True).clip(0, 1)).round().clip(0, 255)
+        )
     return Image.fromarray(result)
