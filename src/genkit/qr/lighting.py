@@ -11,7 +11,7 @@ from genkit.qr.grid import LUMA
 from genkit.qr.structure import Bits, Floats
 
 _WHITE = 0.92  # what is lighter than this share of the paper is grain
-_PLAIN = 0.75  # the share that is bare paper, in a code that is no picture
+_PLAIN, _SAME = 0.85, 0.08  # in a plain code, this share of modules is this near its ink or paper
 _TINT = 0.3  # saturation up to which paper is taken for white under a coloured lamp
 _DARKEST = 0.25  # light that is made up for; any dimmer, and only noise would be raised
 _UNSHADED = 0.97  # a picture with such highlights was most likely turned, not photographed
@@ -29,19 +29,12 @@ class Sheet:
 
     @cached_property
     def plain(self) -> bool:
-        """Whether its light modules and its margin are bare paper, which shows how light falls."""
-        (x, y), extent, near = self.corner, len(self.light) * self.pixels, 3 * self.pixels
-        margin = np.zeros(self._smooth.shape[:2], bool)
-        margin[max(y - near, 0) : y + extent + near, max(x - near, 0) : x + extent + near] = True
-        margin[y : y + extent, x : x + extent] = False
-        parts = self._reflected @ LUMA, self._smooth[margin] @ LUMA / self._falling[margin]
-        return all(np.mean(abs(part - 1) < 0.15) >= _PLAIN for part in parts)
-
-    @property
-    def two_tone(self) -> bool:
-        """Whether it is one ink on paper, with no picture to have a way up."""
-        ink = (self._modules @ LUMA / self._paper)[~self.light]
-        return self.plain and bool(np.ptp(np.quantile(ink, (0.2, 0.8))) < 0.15)
+        """Whether it is one ink on bare paper, which shows how the light falls."""
+        reflected = self._modules / self._paper[..., None]
+        return all(
+            np.mean(abs(part - np.median(part, axis=0)).max(axis=-1) < _SAME) >= _PLAIN
+            for part in (reflected[self.light], reflected[~self.light])
+        )
 
     def evenly_lit(self) -> Image.Image:
         light = self._light_on_paper() if self.plain else self._light_on_highlights()
@@ -70,21 +63,13 @@ class Sheet:
             cv2.morphologyEx(self._modules @ LUMA, cv2.MORPH_CLOSE, window).clip(0.05)
         )
 
-    @property
-    def _falling(self) -> Floats:
-        """`_paper` at every pixel."""
+    def _light_on_paper(self) -> Floats:
+        colour = np.median((self._modules / self._paper[..., None])[self.light], axis=0)
+        white = _WHITE * colour if np.ptp(colour) < _TINT * colour.max() else colour.max()
         (x, y), extent = self.corner, len(self.light) * self.pixels
         beyond = (y, self.picture.height - y - extent), (x, self.picture.width - x - extent)
-        return np.pad(cv2.resize(self._paper, (extent, extent)), beyond, "edge")
-
-    @property
-    def _reflected(self) -> Floats:
-        return (self._modules / self._paper[..., None])[self.light]
-
-    def _light_on_paper(self) -> Floats:
-        colour = np.median(self._reflected, axis=0)
-        white = _WHITE * colour if np.ptp(colour) < _TINT * colour.max() else colour.max()
-        return np.asarray(self._falling[..., None] * white)
+        falling = np.pad(cv2.resize(self._paper, (extent, extent)), beyond, "edge")
+        return np.asarray(falling[..., None] * white)
 
     def _light_on_highlights(self) -> Floats:
         """Shade cannot be told from what was painted, so only a steady fall is taken for it: the

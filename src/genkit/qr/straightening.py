@@ -61,7 +61,7 @@ def _square_on(
     border = max(_LEAST_MARGIN * pixels - min(left, top, right, bottom), 0)
     result = ImageOps.expand(sheet.evenly_lit(), border, "black" if outline.inverted else "white")
     corners = SQUARE * extent + (left + border, top + border)
-    if not sheet.two_tone and abs((outline.angle + 45) % 90 - 45) < _HELD_UPRIGHT:
+    if not sheet.plain and abs((outline.angle + 45) % 90 - 45) < _HELD_UPRIGHT:
         for _ in range(outline.turns):
             corners = corners[:, ::-1] * (1, -1) + (0, result.width)
             result = result.transpose(Image.Transpose.ROTATE_90)
