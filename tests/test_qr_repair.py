@@ -211,6 +211,15 @@ def test_repair_takes_the_right_text_from_url_and_refuses_a_typo(box, fill):
     assert recognise(code, URL).confirmed
 
 
+def test_faint_modules_on_the_wrong_side_are_outvoted_by_the_clear_ones():
+    grey = np.array(plain(1).convert("L"))
+    faint = np.zeros(grey.shape, bool)
+    faint[13:33, 13:33] = np.random.default_rng(0).random((20, 20)) < 0.12
+    grey[faint] = np.where(grey[faint], 100, 155)
+    code = ImageOps.mirror(Image.fromarray(grey).resize((222, 222), Image.Resampling.NEAREST))
+    assert not decoders.zxing(code) and recognise(code, None).payload == URL
+
+
 def test_a_code_that_does_not_decode_asks_for_its_text():
     repaired(covered((9, 9, 22, 21))).refused("Nothing in the picture decodes", "--url")
 

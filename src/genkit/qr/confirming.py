@@ -16,6 +16,7 @@ from genkit.qr.structure import Bits, Floats, Indices
 from genkit.qr.symbol import Symbol
 
 _BEYOND_CHANCE = 3.5  # standard deviations: one typo in 4,000 gets this far
+_BEYOND_A_SEARCH = 5  # for the best of many symbols, whose text nobody has vouched for
 _FLAT, _CLEAR = 0.35, 0.6  # of the usual contrast between a module and its neighbourhood
 
 
@@ -55,6 +56,18 @@ def check_message(samples: Floats, closest: Symbol, message: Bits) -> Verdict:
     return verdict
 
 
+def spelled_out(darkness: Floats, spelled: Symbol) -> bool:
+    """Whether a symbol that was solved from each block's clearest modules predicts the others."""
+    support = (darkness * np.where(spelled.dark, 1, -1)).ravel()
+    for block in spelled.blocks:
+        own = support[block.modules]
+        # A byte more than the data: some of the clearest depend on each other.
+        others = own[np.argsort(-abs(own))[8 * (block.data_bytes + 1) :]]
+        if not _beyond_chance(others, _BEYOND_A_SEARCH):
+            return False
+    return True
+
+
 def _text_blocks(one: Symbol, length: int) -> Iterator[list[Indices]]:
     """The modules of the message, the padding and the parity, in each block that has any text."""
     for block in one.blocks:
@@ -85,5 +98,5 @@ def _neighbours(values: Floats | Bits, window: int) -> np.ndarray:
     return sliding_window_view(np.pad(values, window // 2, "edge"), (window, window))
 
 
-def _beyond_chance(support: Floats) -> bool:
-    return bool(support.sum() > _BEYOND_CHANCE * np.linalg.norm(support))
+def _beyond_chance(support: Floats, deviations: float = _BEYOND_CHANCE) -> bool:
+    return bool(support.sum() > deviations * np.linalg.norm(support))

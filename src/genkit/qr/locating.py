@@ -186,7 +186,7 @@ class _Matcher:
 
 
 def _centres(side: int) -> Floats:
-    return 3.5 + SQUARE * (side - 7)
+    return np.asarray(3.5 + SQUARE * (side - 7))
 
 
 def _sampled(templates: Floats) -> tuple[Floats, Floats]:

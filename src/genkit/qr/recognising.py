@@ -9,7 +9,7 @@ from PIL import Image
 from qrcode import util
 
 from genkit.qr import decoders, steering, structure, symbol
-from genkit.qr.confirming import Verdict, check_message
+from genkit.qr.confirming import Verdict, check_message, spelled_out
 from genkit.qr.grid import Grid, grey_of, local_mean
 from genkit.qr.locating import find_outlines
 from genkit.qr.perspective import Outline
@@ -71,6 +71,8 @@ def recognise(
             raise InputError(
                 f"The code says '{read}', not '{payload}'. Leave out --url, or use --image."
             )
+        if payload is None and read is None:
+            read = next(_soft_readings(grey, outline), None)
         text = payload or read
         if text is not None and (fit := _fit(grey, outline, text)):
             verdict = Verdict.CONFIRMED
@@ -195,6 +197,21 @@ def _readings(grey: Image.Image, outline: Outline) -> Iterator[str]:
         yield from _decode(Symbol(_version(samples), Level.L, 0, seen))
 
 
+def _soft_readings(grey: Image.Image, outline: Outline) -> Iterator[str]:
+    """What the clearest modules spell, where too many faint ones are wrong for a decoder."""
+    for one in (outline, outline.transposed()):
+        wish = _darkness(grey, one)
+        spelled = _spelled(wish, max(Level, key=partial(_format_support, wish)))
+        if spelled_out(wish, spelled):
+            yield from _decode(spelled)
+
+
+def _spelled(wish: Floats, level: Level) -> Symbol:
+    """The codeword that the clearest modules give, whatever its segments and encoding."""
+    each = steering.candidates(np.zeros(0, bool), _version(wish), level, 0, wish, fixed=0)
+    return min(each, key=lambda one: steering.mismatch(one, wish))
+
+
 def _templates(payload: str | None, version: int) -> Floats:
     """What the symbol may look like: its patterns alone, or with the payload as well."""
     is_data = structure.skeleton(version)[0] == Role.DATA
@@ -221,11 +238,8 @@ def _symbols(
         for fixed in paddings:
             for one in steering.candidates(message, version, level, 0, wish, fixed):
                 yield one, message
-    # Whatever its segments and encoding: the codeword that the clearest modules spell.
-    spelled = steering.candidates(np.zeros(0, bool), version, level, 0, wish, fixed=0)
-    closest = min(spelled, key=lambda one: steering.mismatch(one, wish))
-    if not standard_padding and _decode(closest) == [payload]:
-        yield closest, None
+    if not standard_padding and _decode(spelled := _spelled(wish, level)) == [payload]:
+        yield spelled, None
 
 
 def _messages(payload: str, version: int, level: Level) -> list[Bits]:

@@ -20,7 +20,7 @@ _CURLED = 1.025  # times the correlation without a bend
 
 
 def register(grey: Image.Image, outline: Outline, dark: Bits) -> Outline:
-    """By the enhanced correlation coefficient (Evangelidis and Psarakis, 2008)."""
+    """By the enhanced correlation coefficient."""
     edge = _MARGIN * _PIXELS
     seen = grey_of(outline.rectified(grey, outline.around(_MARGIN), _PIXELS))
     warp = np.array([[1, 0, edge], [0, 1, edge], [0, 0, 1]], np.float32)
