@@ -16,6 +16,7 @@ from genkit.qr.structure import Bits, Floats, Indices
 from genkit.qr.symbol import Symbol
 
 _BEYOND_CHANCE = 3.5  # standard deviations: one typo in 4,000 gets this far
+_BEYOND_A_SEARCH = 5  # for the best of many symbols, whose text nobody has vouched for
 _FLAT, _CLEAR = 0.35, 0.6  # of the usual contrast between a module and its neighbourhood
 
 
@@ -38,16 +39,33 @@ def check_message(samples: Floats, closest: Symbol, message: Bits) -> Verdict:
     for_standard, for_closest = (
         (darkness * np.where(one.dark, 1, -1)).ravel() for one in (standard, closest)
     )
+    plain = _two_tone(samples[darkness != 0])
     verdict = Verdict.CONFIRMED
     for text, padding, parity in _text_blocks(closest, len(message)):
         if _beyond_chance(for_standard[parity]):
             continue
         # Steered padding can absorb a typo's parity, so standard padding counts if it is there.
-        support = for_standard if _beyond_chance(for_standard[padding]) else for_closest
+        # Only pictures are steered: in a plain code, it counts unless it is seen not to be there.
+        is_standard = _beyond_chance(for_standard[padding]) or (
+            plain and for_standard[padding].min(initial=0) > -_CLEAR
+        )
+        support = for_standard if is_standard else for_closest
         if support[np.concatenate([text, parity])].min() < -_CLEAR:
             return Verdict.CONTRADICTED
         verdict = Verdict.UNCHECKED
     return verdict
+
+
+def spelled_out(darkness: Floats, spelled: Symbol) -> bool:
+    """Whether a symbol that was solved from each block's clearest modules predicts the others."""
+    support = (darkness * np.where(spelled.dark, 1, -1)).ravel()
+    for block in spelled.blocks:
+        own = support[block.modules]
+        # A byte more than the data: some of the clearest depend on each other.
+        others = own[np.argsort(-abs(own))[8 * (block.data_bytes + 1) :]]
+        if not _beyond_chance(others, _BEYOND_A_SEARCH):
+            return False
+    return True
 
 
 def _text_blocks(one: Symbol, length: int) -> Iterator[list[Indices]]:
@@ -68,9 +86,17 @@ def _visible_darkness(samples: Floats) -> Floats:
     return np.where(hidden, 0, np.clip(darkness / usual, -1, 1))
 
 
+def _two_tone(greys: Floats) -> bool:
+    if not greys.size:
+        return False
+    ink, paper = np.quantile(greys, (0.1, 0.9))
+    off = np.minimum(abs(greys - ink), abs(greys - paper))
+    return bool(np.quantile(off, 0.9) < 0.1 * (paper - ink))
+
+
 def _neighbours(values: Floats | Bits, window: int) -> np.ndarray:
     return sliding_window_view(np.pad(values, window // 2, "edge"), (window, window))
 
 
-def _beyond_chance(support: Floats) -> bool:
-    return bool(support.sum() > _BEYOND_CHANCE * np.linalg.norm(support))
+def _beyond_chance(support: Floats, deviations: float = _BEYOND_CHANCE) -> bool:
+    return bool(support.sum() > deviations * np.linalg.norm(support))
