@@ -349,6 +349,18 @@ def test_a_repair_keeps_the_codes_own_look(option):
     genkit("qrart", "--repair", "scene.png", *option.split()).refused("goes with")
 
 
+@pytest.mark.parametrize("change", [Image.Image.copy, ImageOps.mirror])
+def test_a_repair_is_printed_like_a_picture(change):
+    code = qrcode.make(URL, box_size=8).get_image().convert("RGB")
+    change(code).save("theirs.png", icc_profile=wide_gamut())
+    made = genkit("qrart", "--repair", "theirs.png", "--width", "3cm", "-o", "code.tif", "--json")
+    assert "at least 17 mm" in made.ok.err and width_mm("code.tif") == pytest.approx(30, abs=0.01)
+    assert (
+        Image.open("code.tif").info["icc_profile"] == Image.open("theirs.png").info["icc_profile"]
+    )
+    assert texts("code.tif") == [URL]
+
+
 def test_a_batch_of_cards_matches(plain):
     Path("tables.csv").write_text("table\n1\n2\n")
     job = "qrart --url https://example.com/{table} --image scene.png -o cards/{table}.pdf"

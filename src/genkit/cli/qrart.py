@@ -39,19 +39,7 @@ _SOURCES_BY_PANEL: dict[str | None, tuple[str, ...]] = {
     **dict.fromkeys((GUIDE, MODEL, SAMPLING), ("--prompt",)),
 }
 _SOURCES_BY_OPTION = dict.fromkeys(
-    (
-        "size",
-        "version",
-        "level",
-        "rotation",
-        "ink",
-        "shape",
-        "finder_shape",
-        "keep",
-        "width",
-        "dpi",
-        "margin",
-    ),
+    ("size", "version", "level", "rotation", "ink", "shape", "finder_shape"),
     ("--prompt", "--image"),
 )
 
@@ -198,17 +186,17 @@ def qrart(
     source = "--repair" if repair else "--image" if image else "--prompt"
     _refuse_unused(context, source, guidance.method)
     inputs = [path for path in (image, repair, keep) if path]
+    suffix = destination.suffix(SUFFIXES, _usual_suffix(image or repair))
+    printing = replace(printing, format=SUFFIXES[suffix])
     if repair:
-        target = destination.file(f"{slug(repair.stem)}-repaired.png", inputs)
+        target = destination.file(f"{slug(repair.stem)}-repaired{suffix}", inputs)
         check_repair(repair, url, code)
         yield [target]
-        pictures.save(mend(repair, url, code), target, report)
+        pictures.save(mend(repair, url, code, printing, keep), target, report)
         return
     if url is None:
         raise InputError("Give the text that the code should hold with --url.")
     versions_for(url, code)
-    suffix = destination.suffix(SUFFIXES, _usual_suffix(image))
-    printing = replace(printing, format=SUFFIXES[suffix])
     if image:
         target = destination.file(f"{slug(image.stem)}-qr{suffix}", inputs)
         job = PictureJob(image, url, code, placement, sampling.size, printing, keep)

@@ -14,7 +14,7 @@ from genkit.qr.structure import Bits, Floats, Role
 from genkit.qr.symbol import Symbol
 
 _KEPT = 1000.0  # the weight of a pixel that may not change
-PROTECTED = 300.0  # and of one that changes only when error correction has run out
+PROTECTED = 450.0  # and of one that changes only when error correction has run out
 _LIKELY_WRONG, _SURELY_WRONG = 50, 500  # as the cost of a codeword that may not change
 _MARKER_COST = 0.6  # of a module under a marker, which hides the picture whatever its colour
 _PRICE_OF_CORRECTION = 0.1  # of all of a block's, when it is spent on what is kept
@@ -57,8 +57,12 @@ class Costs:
             wish = np.where(solid & scattered & (self.module_weight < PROTECTED / 10), -wish, wish)
         return wish
 
+    def own(self, symbol: Symbol) -> Floats:
+        """What each module costs in this symbol."""
+        return np.where(symbol.dark, self.dark, self.light)
+
     def _by_block(self, symbol: Symbol) -> list[Floats]:
-        own = np.where(symbol.dark, self.dark, self.light).ravel()
+        own = self.own(symbol).ravel()
         return [own[block.modules].reshape(-1, 8).sum(axis=1) for block in symbol.blocks]
 
     def correction_needed(self, symbol: Symbol, at_least: bool = False) -> float:
@@ -92,7 +96,7 @@ class Costs:
 
     def total(self, symbol: Symbol, strength: Strength) -> float:
         """For each module."""
-        own = np.where(symbol.dark, self.dark, self.light)
+        own = self.own(symbol)
         timing = symbol.roles == Role.TIMING
         covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT)) | (timing & strength.framed)
         own = np.where(covered, _MARKER_COST * self.module_weight**1.5 + own / 2, own)
@@ -108,7 +112,7 @@ def _visibility(colours: Colours, lattice: Lattice) -> Floats:
     shortfalls = []
     for tone in (grey, printed(grey) + colours.print_shift(grey)):
         means = lattice.inner_means(tone)
-        seen = cv2.GaussianBlur(tone, (0, 0), 0.18 * lattice.pitch)
+        seen = cv2.GaussianBlur(tone, (0, 0), 0.22 * lattice.pitch)
         samples = [lattice.centres(seen, *offset) for offset in CROSS]
         samples = [np.min(samples, axis=0), np.max(samples, axis=0)]
         by_finders = np.clip(means.mean(), 0.4, 0.6)

@@ -65,6 +65,10 @@ class Master:
     def in_srgb(self) -> "Master":
         return replace(self, image=self.picture, profile=None)
 
+    def redrawn(self, picture: Image.Image, rescaled: bool) -> "Master":
+        """With another sRGB picture in its place. One that is `rescaled` has no known size."""
+        return Master(self._from_srgb(picture), self.profile, None if rescaled else self.dpi)
+
     def framed(self, box: Box) -> "Master":
         """Cropped to `box`, and with white where that lies outside the picture."""
         if box == (0, 0, *self.image.size):

@@ -1,27 +1,29 @@
 """Mends a code that was made elsewhere, changing only what fails."""
 
 import itertools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from genkit.diffusion.settings import LARGEST_SIDE
 from genkit.qr.artwork import Artwork
 from genkit.qr.finishing import Finished, finish
+from genkit.qr.master import Master
+from genkit.qr.page import Page
 from genkit.qr.perspective import Outline
+from genkit.qr.print_file import PrintFile
 from genkit.qr.recognising import recognise
 from genkit.qr.saliency import saliency
 from genkit.qr.scanning import Scan, scan
-from genkit.qr.settings import CodeSettings
+from genkit.qr.settings import CodeSettings, Printing
 from genkit.qr.straightening import straighten
 from genkit.qr.strength import required_score
 from genkit.qr.structure import Level
 from genkit.qr.symbol import smallest_version
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
-from genkit.runtime.pictures import open_picture, read_picture
+from genkit.runtime.pictures import open_picture
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
 
-_HEAD_START = 0.2
 _NOTICES = {
     "straightened": "The code was crooked, so it was straightened and cut out of the picture.",
     "flipped": "The code was a mirror image, which some scanners miss, so the picture was flipped.",
@@ -43,10 +45,17 @@ def check_repair(path: Path, payload: str | None, settings: CodeSettings) -> Non
             )
 
 
-def repair(path: Path, payload: str | None = None, settings: CodeSettings | None = None) -> Picture:
-    settings = settings or CodeSettings()
+def repair(
+    path: Path,
+    payload: str | None = None,
+    settings: CodeSettings | None = None,
+    printing: Printing | None = None,
+    keep: Path | None = None,
+) -> Picture:
+    settings, printing = settings or CodeSettings(), printing or Printing()
     check_repair(path, payload, settings)
-    picture = read_picture(path)
+    master = Master.read(path, keep)
+    picture = master.picture
     before = scan(picture, payload)
     if before.payload is not None and payload not in (None, before.payload):
         raise InputError(
@@ -55,7 +64,14 @@ def repair(path: Path, payload: str | None = None, settings: CodeSettings | None
     decoded = before.payload is not None
     found = recognise(picture, payload or before.payload, settings.standard_padding, decoded)
     payload, corrections = found.payload, _corrections(found.outline)
+    if corrections and keep:
+        raise InputError(f"The picture must be {corrections[0]}, so --keep can keep none of it.")
     picture, found = straighten(picture, found)
+    if corrections:
+        master = master.redrawn(picture, rescaled="straightened" in corrections)
+    page = Page.around(found.own.grid, picture.size, master.dpi, printing)
+    file = PrintFile.of(master, found.own.grid, page, printing, settings)
+    picture, own = file.master.picture, replace(found.own, grid=page.moved(found.own.grid))
     for correction in corrections:
         progress.notice(_NOTICES[correction])
     if not found.confirmed:
@@ -63,23 +79,34 @@ def repair(path: Path, payload: str | None = None, settings: CodeSettings | None
             "Nothing decoded, and too little of the code's parity is left, so the text could "
             f"not be checked in full. It is now '{payload}'."
         )
-    now = scan(picture, payload, found.own.grid) if corrections else before
+    is_as_given = not corrections and printing == Printing()
+    now = before if is_as_given else scan(file.as_saved(Artwork(picture)), payload, own.grid)
     if now.payload == payload and _scans_well(now, settings) and not settings.crisp:
         if not corrections:
             progress.notice(f"{path} already scans well ({now.score:.0%}), so it needed no change.")
-        finished = Finished(Artwork(picture), found.own, now)
+        finished = Finished(Artwork(picture), own, now)
     else:
-        finished = finish(picture, payload, [found.own], saliency(picture), settings, _HEAD_START)
+        finished = finish(
+            picture,
+            payload,
+            [own],
+            saliency(picture),
+            settings,
+            is_code=True,
+            keep=file.master.kept,
+            as_saved=file.as_saved,
+        )
     recipe = new_recipe(
         "qrart",
         payload=payload,
         repair=describe_input(path),
+        keep=keep and describe_input(keep),
         code=asdict(settings),
         score_before=round(before.score, 3),
         corrections=corrections,
         **finished.describe(),
     )
-    return Picture(finished.artwork.flattened(), recipe)
+    return file.result(finished.artwork, own.grid, recipe)
 
 
 def _corrections(outline: Outline) -> list[str]:

@@ -20,7 +20,7 @@ from genkit.qr.symbol import Symbol
 
 _PAPER = (255, 255, 255)
 _SIZES = (0, 0.5, 1)  # of the full size: none, for a module that is nearly right, and the usual
-_ROUNDS = 6  # shapes move their neighbours' thresholds
+_ROUNDS = 4  # shapes move their neighbours' thresholds
 _WORTHWHILE = 0.06  # in grey: the least by which a shape differs from what it covers
 
 # A module's side and the radius of its corners, for the area of a unit square.
@@ -46,7 +46,10 @@ def shaped(
     lattice, style = costs.lattice, _Style(symbol, strength, settings)
     covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT))
     covered |= (symbol.roles == Role.TIMING) & strength.framed
-    needed = costs.must_read(symbol, strength) & ~covered
+    # Error correction goes where shapes would really fall, which the estimate may not have seen.
+    sizes = _sizes(picture, costs, style, ~covered)
+    drawn = np.maximum(costs.module_weight * (sizes > 0), costs.own(symbol))
+    needed = replace(costs, light=drawn, dark=drawn).must_read(symbol, strength) & ~covered
     sizes = _sizes(picture, costs, style, needed)
     grid = lattice.grid
     marks = style.markers(grid) + [

@@ -33,7 +33,7 @@ class Strength:
             blur=between(0.6, 1.0, 1.1, 1.3),
             pressure=between(200, 400, 600, 1500),
             budget=between(0.6, 0.3, 0.1, 0.0),
-            protection=between(0.95, 0.9, 0.7, 0.3),
+            protection=between(1.0, 0.95, 0.65, 0.3),
             light=between(0.7, 0.9, 1.0, 1.0),
             dark=between(0.4, 0.3, 0.25, 0.0),
             ring=between(0.6, 1.0, 1.0, 1.0),

@@ -8,6 +8,7 @@ from genkit.qr.structure import Floats
 _JUST_VISIBLE = 0.03  # in grey, on a flat area
 _DARKEST = 0.01  # SSIM's constant for brightness
 _ENERGY, _OUTLINE = 10, 5  # their weights, where lost structure has 1
+_PAPER, _ON_PAPER = 0.96, 6  # white that turns grey looks soiled, so its energy counts more
 _EDGE = 0.04  # in grey: a step of the picture that halves the cost of an outline along it
 _SOFT_STEP = 0.02  # in grey: a step of the change under this is shading, and no outline
 
@@ -24,6 +25,8 @@ class Visibility:
         self._original, self._weight, self._window = original, salient, (pitch, pitch)
         self._mean = self._blur(original)
         self._variance = np.maximum(self._blur(original**2) - self._mean**2, 0)
+        is_paper = self._blur((original > _PAPER).astype(np.float32))
+        self._energy = _ENERGY * salient * (1 + _ON_PAPER * is_paper)
         self._outline = [
             _OUTLINE * weight / (1 + (np.diff(original, axis=axis) / _EDGE) ** 2)
             for axis, weight in enumerate((salient[1:], salient[:, 1:]))
@@ -50,7 +53,7 @@ class Visibility:
         gradient = grey * self._blur(by_square) - original * self._blur(by_product)
         gradient -= self._blur(by_mean)
         change = grey - original
-        gradient += 2 * _ENERGY * self._weight * change
+        gradient += 2 * self._energy * change
         for axis, weight in enumerate(self._outline):
             step = np.diff(change, axis=axis)
             pull = np.moveaxis(weight * step / np.sqrt(step * step + _SOFT_STEP ** 2), axis, 0)
