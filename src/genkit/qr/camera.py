@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageFilter
 
+from genkit.qr.colour import printed
+
+_PRINTED = (22 + 214 * printed(np.linspace(0, 1, 256))).round().tolist()  # grey ink, tinted paper
 _FRAME = 600  # pixels
 _USUAL_SIDE = 41  # modules: version 6, the densest that a short text gets
 
@@ -20,11 +23,11 @@ def zoom_for(side: int) -> float:
 class Shot:
     """Each view has more than one fault, as real ones do."""
 
-    fill: float = 0.7  # the share of the frame that the picture spans
+    fill: float = 0.55  # the share of the frame that the picture spans
     turn: float = 2  # degrees
     keystone: float = 0  # how much shorter the far edge is
     softness: float = 0.8  # pixels
-    paper: int = 240
+    paper: int = 236
     exposure: float = 1
     gamma: float = 1
     falloff: float = 0  # the light lost from one corner to the other
@@ -34,10 +37,10 @@ class Shot:
         frame = round(_FRAME * zoom)
         scale = self.fill * frame / max(grey.size)
         size = max(round(grey.width * scale), 1), max(round(grey.height * scale), 1)
-        printed = grey.resize(
+        page = grey.resize(
             size, Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
         )
-        seen = printed.transform(
+        seen = page.point(_PRINTED).transform(
             (frame, frame),
             Image.Transform.PERSPECTIVE,
             self._frame_to_picture(frame, size),
@@ -66,14 +69,14 @@ class Shot:
 
 
 SHOTS = {
-    "close": Shot(fill=0.88, turn=-1.5),
-    "at arm's length": Shot(fill=0.55, turn=4, jpeg=60),
-    "across the room": Shot(fill=0.37, turn=-3, softness=0.7),
-    "leaning back": Shot(keystone=0.17, turn=-9),
-    "leaning forward": Shot(keystone=-0.17, turn=100),
-    "out of focus": Shot(softness=2.0, turn=-2),
-    "dusk": Shot(exposure=0.5, gamma=1.3, turn=3),
-    "side light": Shot(falloff=0.5, turn=182),
-    "on black": Shot(paper=20, turn=-2.5),
-    "washed out": Shot(fill=0.52, gamma=0.75, jpeg=35),
+    "close": Shot(fill=0.95, turn=-1.5),
+    "at arm's length": Shot(fill=0.45, turn=4, jpeg=60),
+    "across the room": Shot(fill=0.34, turn=-12, keystone=0.06),
+    "leaning back": Shot(keystone=0.14, turn=-9),
+    "leaning forward": Shot(fill=0.4, keystone=-0.1, turn=100),
+    "out of focus": Shot(fill=0.7, softness=2.0, turn=-2),
+    "dusk": Shot(fill=0.7, exposure=0.55, turn=3),
+    "side light": Shot(falloff=0.35, turn=182),
+    "on black": Shot(paper=35, turn=-2.5),
+    "washed out": Shot(fill=0.52, gamma=0.6, jpeg=35),
 }

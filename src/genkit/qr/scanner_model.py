@@ -18,13 +18,14 @@ from genkit.qr.colour import Colours, printed, printed_slope
 from genkit.qr.grid import box_filter
 from genkit.qr.lattice import CROSS, PLUS, REACH, Lattice
 from genkit.qr.strength import Strength
-from genkit.qr.structure import Floats
+from genkit.qr.structure import Floats, side_of
 from genkit.qr.symbol import Symbol
 
 _WHITE, _BLACK = 1.0, 0.08  # paper, where the inks run from 0 to 1
 _INK, _PRINT_RANGE = 0.08, 0.8  # as a camera sees them
 _LENS = 0.8  # σ in pixels
 _USUAL_FRAME = 36  # modules
+_LARGEST_MODULES = 1.1  # times the usual: a small symbol is often printed small
 _MEAN_MARGIN = 0.6  # of the others': a wide mean is the steadiest threshold
 _ROOM, _LEAST_MARGIN = 0.3, 0.01  # the share of the way to black or white that a margin may ask
 _TOWARDS_WORSE, _TOWARDS_BETTER = 0.9, 0.2  # how far one turn of the blocks moves their correction
@@ -43,13 +44,16 @@ class View:
 def views(side: int, blur: float) -> list[View]:
     """The file, a thumbnail, and photographs of a print from near to far."""
     size = _USUAL_FRAME * zoom_for(side) / (side + 3)  # more modules get fewer pixels each
+    size = min(size, _LARGEST_MODULES)
+    # Without an alignment pattern, scanners misjudge a tilted symbol by twice as much.
+    cross = tuple((2 * down, 2 * right) for down, right in CROSS) if side == side_of(1) else CROSS
     near, mid = ((17 * size, _WHITE), (12 * size, _WHITE)), ((8 * size, _WHITE), (9 * size, _BLACK))
     return [
         View(False, 0, ((0, 0),), ((6, _WHITE),), ()),
         View(False, 0.05, PLUS, ((8, _WHITE),), ((8 * size, _WHITE),)),
         View(True, 0.04, PLUS, ((7, _WHITE),), near),
-        View(True, 0.11 * blur / size, CROSS, ((7, _WHITE), (7, _BLACK)), mid),
-        View(True, 0.22 * blur / size, CROSS, ((11, _WHITE),), ((5.5 * size, _WHITE),)),
+        View(True, 0.11 * blur / size, cross, ((7, _WHITE), (7, _BLACK)), mid),
+        View(True, 0.22 * blur / size, cross, ((11, _WHITE),), ((5.5 * size, _WHITE),)),
     ]
 
 
