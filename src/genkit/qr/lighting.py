@@ -15,6 +15,7 @@ _PLAIN, _SAME = 0.85, 0.08  # in a plain code, this share of modules is this nea
 _TINT = 0.3  # saturation up to which paper is taken for white under a coloured lamp
 _DARKEST = 0.25  # light that is made up for; any dimmer, and only noise would be raised
 _UNSHADED = 0.97  # a picture with such highlights was most likely turned, not photographed
+_GRAIN = 30  # levels, summed over the channels
 _TILES = 5
 
 
@@ -37,9 +38,13 @@ class Sheet:
         )
 
     def evenly_lit(self) -> Image.Image:
+        if not self.plain and self._smooth.max() > _UNSHADED:
+            return self.picture
         light = self._light_on_paper() if self.plain else self._light_on_highlights()
         lit = np.asarray(self.picture, np.float32) / np.maximum(light, _DARKEST)
-        return Image.fromarray(lit.round().clip(0, 255).astype(np.uint8))
+        # Brightening raises the camera's grain as well.
+        smooth = cv2.bilateralFilter(lit.round().clip(0, 255).astype(np.uint8), 7, _GRAIN, 3)
+        return Image.fromarray(smooth)
 
     @cached_property
     def _smooth(self) -> Floats:
@@ -75,8 +80,6 @@ class Sheet:
         """Shade cannot be told from what was painted, so only a steady fall is taken for it: the
         lowest plane that lies over the highlights."""
         brightest = self._smooth.max(axis=-1)
-        if brightest.max() > _UNSHADED:
-            return np.ones(1)
         rows = np.array_split(brightest, _TILES)
         highlights = np.array([[t.max() for t in np.array_split(r, _TILES, axis=1)] for r in rows])
         along = (np.arange(_TILES) + 0.5) / _TILES - 0.5
