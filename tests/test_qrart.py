@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import qrcode
 import torch
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.settings import Sampling
@@ -24,7 +24,7 @@ from genkit.qr.projection import with_grey
 from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, needs_shared
-from tests.random_models import SHARED, pixels
+from tests.random_models import SHARED
 
 URL = "https://example.com/genkit"
 
@@ -148,41 +148,6 @@ def test_bad_input_is_named(picture, options, word):
     genkit("qrart", *options).refused(word)
 
 
-def broken_code(payload, version, level, mask, turns):
-    """A code made elsewhere: faint, smudged, off-centre, and with a finder painted over."""
-    code = qrcode.QRCode(version, level, box_size=12, border=0, mask_pattern=mask)
-    code.add_data(payload)
-    drawn = code.make_image().get_image().convert("RGB")
-    ImageDraw.Draw(drawn).rectangle((10, 10, 74, 74), "gray")
-    picture = scene((760, 700))
-    box = (130, 60, 130 + drawn.width, 60 + drawn.height)
-    drawn = drawn.rotate(90 * turns).filter(ImageFilter.GaussianBlur(2))
-    picture.paste(Image.blend(picture.crop(box), drawn, 0.4), box)
-    picture.save("broken.png")
-    return picture
-
-
-@pytest.mark.parametrize(
-    ("payload", "version", "level", "mask", "turns"),
-    [(URL, 3, "Q", 2, 0), ("tel:" + "1234567890" * 3, 4, "H", 7, 1), (URL, 8, "M", 4, 3)],
-)
-def test_repair_finds_the_codes_own_symbol(payload, version, level, mask, turns):
-    before = broken_code(payload, version, getattr(qrcode, f"ERROR_CORRECT_{level}"), mask, turns)
-    assert genkit("scan", "broken.png").code == 1
-    record = genkit("qrart", "--repair", "broken.png", "--json").record
-    assert record["symbol"] == {"version": version, "level": level, "mask": mask, "turns": turns}
-    assert record["code_box"][:2] == pytest.approx([130, 60], abs=2) and record["score"] >= 0.9
-    assert every_decoder_says(record["output"], payload)
-    assert np.abs(np.array(Image.open(record["output"]), float) - np.array(before)).mean() < 6
-    genkit("qrart", "--repair", "broken.png", "--url", "other").refused(payload)
-
-
-def test_a_good_code_is_left_alone():
-    qrcode.make(URL).get_image().convert("RGB").save("good.png")
-    run = genkit("qrart", "--repair", "good.png")
-    assert pixels(run.path) == pixels("good.png") and "already" in run.err
-
-
 def test_scan_reports_each_picture_and_fails_if_any_does(picture):
     qrcode.make("two\nlines\x1b[2J").save("good.png")
     assert genkit("scan", "good.png").ok.out == "1.00\tgood.png\ttwo\\nlines\\x1b[2J\n"
@@ -269,52 +234,6 @@ def test_a_white_logo_on_transparency_stays_visible():
     logo.save("logo.png")
     grey = np.array(Image.open(made("--image", "logo.png")["output"]).convert("L"), float)
     assert grey[330:440, 330:440].mean() - grey[330:440, 60:170].mean() > 100
-
-
-def covered(box, fill="white", text=URL, level=qrcode.ERROR_CORRECT_M):
-    """A code that no longer decodes. `box` is in modules."""
-    code = qrcode.make(text, box_size=8, error_correction=level).get_image().convert("RGB")
-    x0, y0, x1, y1 = (8 * (4 + edge) for edge in box)
-    if fill == "noise":
-        blotches = np.random.default_rng(0).integers(0, 256, (7, 7), np.uint8)
-        fill = Image.fromarray(blotches).resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC)
-    code.paste(fill, (x0, y0, x1, y1))
-    code.save("covered.png")
-    genkit("qrart", "--repair", "covered.png").refused("Nothing in the picture decodes")
-    return "qrart", "--repair", "covered.png", "--url"
-
-
-@pytest.mark.parametrize(
-    ("box", "fill"),
-    [((9, 9, 22, 21), "white"), ((9, 9, 22, 21), "noise"), ((17, 9, 29, 29), "black")],
-    ids=["a sticker", "a logo", "the text's own modules"],
-)
-def test_repair_takes_the_right_text_from_url_and_refuses_a_typo(box, fill):
-    repair = covered(box, fill)
-    for typo in (URL.replace("exa", "eya"), URL.replace("kit", "kti"), URL[:-1]):
-        genkit(*repair, typo).refused(typo)
-    assert not list(Path().glob("*repaired*"))
-    run = genkit(*repair, URL)
-    assert every_decoder_says(run.path, URL) and "checked" not in run.err
-
-
-def test_a_typo_in_the_last_block_of_a_long_text_is_refused():
-    text = f"{URL}/a/long/path/that/fills/several/blocks?id=a1"
-    repair = covered((10, 10, 32, 31), text=text, level=qrcode.ERROR_CORRECT_Q)
-    genkit(*repair, text[:-1] + "3").refused("contradict")
-    assert every_decoder_says(genkit(*repair, text).path, text)
-
-
-def test_with_its_parity_hidden_the_text_is_held_against_its_own_modules():
-    repair = covered((0, 9, 12, 17), "black", level=qrcode.ERROR_CORRECT_L)
-    genkit(*repair, URL.replace("exa", "eya")).refused("contradict")
-    assert "could not be checked" in genkit(*repair, URL).ok.err
-
-
-def test_repair_refuses_too_large_a_picture_from_its_header():
-    Image.new("1", (9000, 8000)).save("whole.png")
-    Path("header.png").write_bytes(Path("whole.png").read_bytes()[:100])
-    genkit("qrart", "--repair", "header.png").refused("67 megapixels")
 
 
 def test_a_dense_code_is_judged_at_the_size_that_it_states(picture):

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from rich.text import Text
 from genkit.runtime import progress
 
 _SECONDS_BETWEEN_LINES = 10
+_BLANKS = re.compile("[\u034f\u115f\u1160\u3164\uffa0\U000e0100-\U000e01ef]")  # though not Cf
 _stderr = Console(stderr=True, soft_wrap=True)
 _added: ContextVar[dict[str, Any] | None] = ContextVar("added", default=None)
 _job: ContextVar[tuple[str, int] | None] = ContextVar("job", default=None)
@@ -35,9 +37,19 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], text)
 
 
+def undisguised(text: str) -> str:
+    """With escapes, too, for what is invisible or reorders the text, which could disguise a URL."""
+    return "".join(
+        ascii(one)[1:-1]
+        if unicodedata.category(one) in ("Cf", "Zl", "Zp") or _BLANKS.match(one)
+        else one
+        for one in printable(text)
+    )
+
+
 def tell(label: str, style: str, message: str) -> None:
     with suppress(OSError):  # a log on a full disk is no reason to lose the work
-        _stderr.print(Text.assemble((f"{label}: ", style), printable(message)))
+        _stderr.print(Text.assemble((f"{label}: ", style), undisguised(message)))
 
 
 def error(message: str) -> None:

@@ -1,6 +1,5 @@
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +10,19 @@ from PIL import Image, ImageOps, ImageSequence
 
 from genkit.cli import console, options
 from genkit.cli.command import Work, explain
-from genkit.cli.console import Report, printable
+from genkit.cli.console import Report, undisguised
 from genkit.cli.options import argument, option
 from genkit.qr import decoders, scanning
 from genkit.qr.weak_map import weak_map
 from genkit.runtime import progress
+from genkit.runtime.documents import document_type
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target, slug
-from genkit.runtime.pictures import FORMATS, MOST_PIXELS, flatten, open_picture, read_picture
+from genkit.runtime.pictures import FORMATS, MOST_PIXELS, flatten, open_picture
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
+from genkit.runtime.viewing import read_rendered
 
 _MOST_FRAMES = 100
-_BLANKS = re.compile("[\u034f\u115f\u1160\u3164\uffa0\U000e0100-\U000e01ef]")  # though not Cf
 
 
 def scan(
@@ -31,6 +31,9 @@ def scan(
     ],
     *,
     expect: Annotated[str | None, option(None, "Fail unless it says exactly this.")] = None,
+    strict: Annotated[
+        bool, option(None, "Also try the scanners that need nearly a plain code.", "--strict")
+    ] = False,
     draw_map: Annotated[bool, option(None, "Also draw the weak modules.", "--map")] = False,
     destination: options.Output,
     report: options.Reporting,
@@ -50,14 +53,14 @@ def scan(
     exit_code = 0
     for path, target in zip(images, targets, strict=True):
         try:
-            _scan_one(path, expect, target, report)
+            _scan_one(path, expect, strict, target, report)
         except GenkitError as failure:
-            console.error(_visible(str(failure)))
+            console.error(str(failure))
             exit_code = max(exit_code, failure.exit_code)
         except Exception as failure:
             if report.debug or isinstance(failure, BrokenPipeError):
                 raise
-            console.error(_visible(f"{path}: {explain(failure)}"))
+            console.error(f"{path}: {explain(failure)}")
             exit_code = max(exit_code, 1)
     raise typer.Exit(exit_code)
 
@@ -68,9 +71,13 @@ def _pictures_in(path: Path) -> list[Path]:
         return []
     formats = Image.registered_extensions()
     try:
-        named = [one for one in path.iterdir() if formats.get(one.suffix.lower()) in FORMATS]
+        named = [
+            one
+            for one in path.iterdir()
+            if formats.get(one.suffix.lower()) in FORMATS or one.suffix.lower() in (".pdf", ".svg")
+        ]
     except OSError as error:
-        raise InputError(_visible(f"Cannot read {path}: {error.strerror}.")) from error
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     shown = sorted(one for one in named if one.is_file() and not one.name.startswith("."))
     return sorted(shown, key=lambda one: re.sub(r"\d+", lambda n: n[0].zfill(20), one.name))
 
@@ -78,17 +85,17 @@ def _pictures_in(path: Path) -> list[Path]:
 def _check(path: Path) -> None:
     if path.is_dir():
         raise InputError(
-            _visible(f"{path} holds no pictures. Subfolders are not searched: name them as well.")
+            f"{path} holds no pictures. Subfolders are not searched: name them as well."
         )
-    try:
+    if not document_type(path):
         open_picture(path).close()
-    except InputError as error:
-        raise InputError(_visible(str(error))) from error
 
 
 def _frames(path: Path) -> Iterator[Image.Image]:
     """A file's pictures: one, or an animation's frames or a document's pages."""
-    yield read_picture(path)
+    yield read_rendered(path)
+    if document_type(path):
+        return
     # What is damaged after the first frame counts as the file's end.
     with open_picture(path) as stored, suppress(OSError, SyntaxError, ValueError):
         if stored.format != "MPO":  # a phone's JPEG: the rest are previews and depth maps
@@ -107,7 +114,7 @@ def _frame_with_code(path: Path, expect: str | None) -> tuple[int, Image.Image]:
     readable, pixels = None, 0
     for number, frame in enumerate(itertools.chain((first, second), frames), 1):
         if number > _MOST_FRAMES or pixels > 4 * MOST_PIXELS:
-            _notice(f"Only the first {number - 1} frames of {path} were searched.")
+            progress.notice(f"Only the first {number - 1} frames of {path} were searched.")
             break
         pixels += frame.width * frame.height
         grey = frame.convert("L")
@@ -118,22 +125,8 @@ def _frame_with_code(path: Path, expect: str | None) -> tuple[int, Image.Image]:
         if texts and not readable:
             readable = number, frame
     number, frame = readable or (1, first)
-    _notice(f"{path} has several frames. The result is that of frame {number}.")
+    progress.notice(f"{path} has several frames. The result is that of frame {number}.")
     return number, frame
-
-
-def _visible(text: str) -> str:
-    """With escapes, too, for what is invisible or reorders the text, which could disguise a URL."""
-    return "".join(
-        ascii(one)[1:-1]
-        if unicodedata.category(one) in ("Cf", "Zl", "Zp") or _BLANKS.match(one)
-        else one
-        for one in printable(text)
-    )
-
-
-def _notice(message: str) -> None:
-    progress.notice(_visible(message))
 
 
 def _map_target(images: list[Path], index: int, destination: Destination) -> Target:
@@ -141,10 +134,12 @@ def _map_target(images: list[Path], index: int, destination: Destination) -> Tar
     return destination.file(f"{slug(images[index].stem)}-map.png", images, variant)
 
 
-def _scan_one(path: Path, expect: str | None, target: Target | None, report: Report) -> None:
+def _scan_one(
+    path: Path, expect: str | None, strict: bool, target: Target | None, report: Report
+) -> None:
     _check(path)
     frame, picture = _frame_with_code(path, expect)
-    result = scanning.scan(picture, expect)
+    result = scanning.scan(picture, expect, strict=strict)
     ok = result.payload is not None and expect in (None, result.payload)
     record: dict[str, Any] = {
         "input": str(path),
@@ -157,20 +152,22 @@ def _scan_one(path: Path, expect: str | None, target: Target | None, report: Rep
         "others": result.others,
     }
     if result.others:
-        _notice(f"{path} also reads as {progress.some(result.others)}.")
+        progress.notice(f"{path} also reads as {progress.some(result.others)}.")
     if result.charset_unknown:
-        _notice(
+        progress.notice(
             f"The text in {path} is not UTF-8 and names no character set, so scanners will "
             "guess one. --json has its bytes."
         )
     if result.zoom > 1:
-        _notice(f"The code in {path} is dense. {result.size_needed()}")
+        progress.notice(f"The code in {path} is dense. {result.size_needed()}")
+    if result.strict_score is not None:
+        progress.notice(f"Strict scanners read {path} in {result.strict_score:.0%} of the tries.")
     columns = [f"{result.score:.2f}", str(path), result.payload or ""]
     if target:
         try:
             drawn = weak_map(picture, result.payload or expect)
         except InputError:
-            _notice(
+            progress.notice(
                 f"No map of {path}: found no grid that is square on, dark on light and unmirrored. "
                 "Try --expect with its text, or `genkit qrart --repair`."
             )
@@ -178,7 +175,7 @@ def _scan_one(path: Path, expect: str | None, target: Target | None, report: Rep
             recipe = new_recipe("scan", image=describe_input(path), expect=expect)
             record["output"] = str(target.write(Picture(drawn, recipe).save))
             columns.append(record["output"])
-    report.result(["\t".join(map(_visible, columns))], record)
+    report.result(["\t".join(map(undisguised, columns))], record)
     if result.payload is None:
         raise GenkitError(f"{path} does not scan. If it is a code, try `genkit qrart --repair`.")
     if not ok:

@@ -31,7 +31,8 @@ def mid_range_thresholds(grey: Levels) -> Floats:
     darkest, _, lightest = _blocks(grey)
     edged = (lightest - darkest > _FLAT).astype(np.float32)
     total, count = (
-        cv2.blur(each, (BLOCKS_IN_WINDOW,) * 2) for each in (edged * (darkest + lightest) / 2, edged)
+        cv2.blur(each, (BLOCKS_IN_WINDOW,) * 2)
+        for each in (edged * (darkest + lightest) / 2, edged)
     )
     return total / np.where(count > 1e-3, count, np.nan)
 

@@ -37,16 +37,18 @@ class Shot:
         frame = round(_FRAME * zoom)
         scale = self.fill * frame / max(grey.size)
         size = max(round(grey.width * scale), 1), max(round(grey.height * scale), 1)
-        page = grey.resize(
-            size, Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR
+        page = grey.resize(size, Image.Resampling.BOX if scale < 1 else Image.Resampling.BILINEAR)
+        seen = (
+            page.point(_PRINTED)
+            .transform(
+                (frame, frame),
+                Image.Transform.PERSPECTIVE,
+                self._frame_to_picture(frame, size),
+                Image.Resampling.BILINEAR,
+                fillcolor=self.paper,
+            )
+            .filter(ImageFilter.GaussianBlur(self.softness))
         )
-        seen = page.point(_PRINTED).transform(
-            (frame, frame),
-            Image.Transform.PERSPECTIVE,
-            self._frame_to_picture(frame, size),
-            Image.Resampling.BILINEAR,
-            fillcolor=self.paper,
-        ).filter(ImageFilter.GaussianBlur(self.softness))
         ramp = np.linspace(0, self.falloff / 2, frame, dtype=np.float32)
         light = self.exposure * (1 - ramp - ramp[:, None])
         tones = (255 * np.linspace(0, 1, 256, dtype=np.float32) ** self.gamma)[np.asarray(seen)]

@@ -10,7 +10,7 @@ from PIL import Image
 from genkit.qr import binarisers, decoders, structure
 from genkit.qr.binarisers import Levels
 from genkit.qr.decoders import Read
-from genkit.qr.structure import Floats
+from genkit.qr.structure import Floats, Role
 
 # From the picture, and what zxing-cpp read in it.
 Model = Callable[[Levels, list[Read]], list[Read]]
@@ -53,7 +53,9 @@ def finder_threshold(grey: Levels, found: list[Read]) -> list[Read]:
         roles, dark = structure.skeleton((read.side - 17) // 4)
         corners, shares = binarisers.finder_threshold(dark, roles)
         light = np.median(votes, axis=1) > corners @ votes[:, 0] @ shares
-        modules = np.pad(light.reshape(read.side, -1), 4, constant_values=True)
+        is_read = np.isin(roles, (Role.DATA, Role.FORMAT))
+        modules = np.where(is_read, light.reshape(dark.shape), ~dark)
+        modules = np.pad(modules, 4, constant_values=True)
         if read.data in [own.data for own in _decoded(np.kron(modules, np.full((3, 3), 255, "B")))]:
             reads.append(read)
     return reads
@@ -62,7 +64,9 @@ def finder_threshold(grey: Levels, found: list[Read]) -> list[Read]:
 def _finders_are_whole(grey: Levels, to_picture: Floats, side: int) -> bool:
     """Whether each has its dark ring, corners too, inside a light one, by Otsu's threshold."""
     edge = np.linspace(-1, 1, 15)
-    ring = np.array([(a, b) for end in (-1, 1) for along in edge for a, b in ((end, along), (along, end))])
+    ring = np.array(
+        [(a, b) for end in (-1, 1) for along in edge for a, b in ((end, along), (along, end))]
+    )
     for centre in ((3.5, 3.5), (side - 3.5, 3.5), (3.5, side - 3.5)):
         x, y = cv2.perspectiveTransform(np.array([[centre]]), to_picture)[0, 0]
         dark, light = (_sampled(grey, to_picture, (centre + r * ring)[None]) for r in (3, 3.85))
@@ -76,7 +80,9 @@ def _finders_are_whole(grey: Levels, to_picture: Floats, side: int) -> bool:
 
 def _sampled(grey: Levels, to_picture: Floats, points: Floats) -> Floats:
     places = cv2.perspectiveTransform(points.astype(np.float32), to_picture)
-    return cv2.remap(grey, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE).astype(np.float32)
+    return cv2.remap(
+        grey, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+    ).astype(np.float32)
 
 
 def opencv(grey: Levels, found: list[Read]) -> list[Read]:

@@ -52,15 +52,11 @@ def finish(
     candidates: Sequence[Candidate],
     salient: Floats,
     settings: CodeSettings,
-    is_code: bool = False,
     keep: Image.Image | None = None,
     as_saved: Callable[[Artwork], Image.Image] = Artwork.flattened,
 ) -> Finished:
-    """A picture that `is_code` already keeps the look of its markers.
-
-    `keep` is a mode 1 picture, set where nothing may change. `as_saved` gives the pixels that a
-    viewer would show for the saved file, which are what is scanned.
-    """
+    """`keep` is a mode 1 picture, set where nothing may change. `as_saved` gives the pixels that a
+    viewer would show for the saved file, which are what is scanned."""
     robustness, first = settings.robustness, candidates[0]
     levels = _levels(robustness, first.symbol.version)
     near_best = [one for one in candidates if one.cost <= _DEARER * first.cost][:_SYMBOLS_TRIED]
@@ -77,7 +73,7 @@ def finish(
             if settings.crisp:
                 artwork = shaped(picture, costs, symbol, strength, settings, keep)
             else:
-                artwork = Artwork(project(picture, costs, symbol, strength, is_code))
+                artwork = Artwork(project(picture, costs, symbol, strength))
             if keep:
                 artwork.picture.paste(picture, mask=keep)
             seen = scan(as_saved(artwork), payload, grid, strict)
@@ -89,14 +85,19 @@ def finish(
             if reads and (not best or _rank(seen) > _rank(best.scan)):
                 best = Finished(artwork, candidate, seen)
             del artwork  # it may be hundreds of megabytes
-            complete = all(seen.as_saved) and (seen.strict_score or 0) >= 0.9 * strict
-            if reads and seen.score >= required and (complete or level >= robustness + _PATIENCE):
+            patient = level < robustness + _PATIENCE
+            if reads and seen.score >= required and (is_complete(seen) or not patient):
                 break
             advance(1)
     if not best or best.scan.score < least:
         raise _too_large(keep, first.grid) if keep else _unreadable(best, least)
     _advise(best.scan)
     return best
+
+
+def is_complete(result: Scan) -> bool:
+    """Whether the file itself reads everywhere, and the strict decoders, if tried, read it well."""
+    return all(result.as_saved) and (result.strict_score is None or result.strict_score >= 0.9)
 
 
 def _levels(robustness: float, version: int) -> list[float]:

@@ -31,7 +31,7 @@ _FADE = 1.5  # modules beyond the symbol, where changes end
 _WHOLE_MODULES = 150  # their weight against looks
 
 
-def project(picture: Image.Image, costs: Costs, symbol: Symbol, strength: Strength, is_code: bool = False) -> Image.Image:
+def project(picture: Image.Image, costs: Costs, symbol: Symbol, strength: Strength) -> Image.Image:
     lattice, original = costs.lattice, costs.rgb @ LUMA
     outside = lattice.outside()
     fixed = costs.kept | (outside > _FADE) | ((outside > 0) & (original > 0.995))  # a white margin

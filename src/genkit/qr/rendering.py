@@ -50,7 +50,9 @@ def rendered(
         side = np.sign(slack)
         detail -= centre * side * np.maximum(side * detail - abs(slack), 0)
         # Each lattice pixel as a square, with edges one picture pixel wide.
-        squares = (np.floor(at) + ((at % 1 - 0.5) * zoom + 0.5).clip(0, 1) for at in (rows, columns))
+        squares = (
+            np.floor(at) + ((at % 1 - 0.5) * zoom + 0.5).clip(0, 1) for at in (rows, columns)
+        )
         over = _sampled(markers, *squares)
         rgb = colours.at(before + change + detail) * (1 - over[..., 3:]) + over[..., :3]
         result.paste(Image.fromarray(cv2.convertScaleAbs(rgb, alpha=255)), box)

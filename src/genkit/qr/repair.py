@@ -6,7 +6,7 @@ from pathlib import Path
 
 from genkit.diffusion.settings import LARGEST_SIDE
 from genkit.qr.artwork import Artwork
-from genkit.qr.finishing import Finished, finish
+from genkit.qr.finishing import Finished, finish, is_complete
 from genkit.qr.master import Master
 from genkit.qr.page import Page
 from genkit.qr.perspective import Outline
@@ -16,7 +16,7 @@ from genkit.qr.saliency import saliency
 from genkit.qr.scanning import Scan, scan
 from genkit.qr.settings import CodeSettings, Printing
 from genkit.qr.straightening import straighten
-from genkit.qr.strength import required_score
+from genkit.qr.strength import Strength, required_score
 from genkit.qr.structure import Level
 from genkit.qr.symbol import smallest_version
 from genkit.runtime import progress
@@ -79,8 +79,8 @@ def repair(
             "Nothing decoded, and too little of the code's parity is left, so the text could "
             f"not be checked in full. It is now '{payload}'."
         )
-    is_as_given = not corrections and printing == Printing()
-    now = before if is_as_given else scan(file.as_saved(Artwork(picture)), payload, own.grid)
+    strict = Strength.at(settings.robustness).framed
+    now = scan(file.as_saved(Artwork(picture)), payload, own.grid, strict)
     if now.payload == payload and _scans_well(now, settings) and not settings.crisp:
         if not corrections:
             progress.notice(f"{path} already scans well ({now.score:.0%}), so it needed no change.")
@@ -92,7 +92,6 @@ def repair(
             [own],
             saliency(picture),
             settings,
-            is_code=True,
             keep=file.master.kept,
             as_saved=file.as_saved,
         )
@@ -115,4 +114,4 @@ def _corrections(outline: Outline) -> list[str]:
 
 
 def _scans_well(result: Scan, settings: CodeSettings) -> bool:
-    return any(result.as_saved) and result.score >= required_score(settings.robustness)
+    return is_complete(result) and result.score >= required_score(settings.robustness)

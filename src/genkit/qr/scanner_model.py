@@ -27,9 +27,8 @@ _LENS = 0.8  # σ in pixels
 _USUAL_FRAME = 36  # modules
 _LARGEST_MODULES = 1.1  # times the usual: a small symbol is often printed small
 _MEAN_MARGIN = 0.6  # of the others': a wide mean is the steadiest threshold
-_ROOM, _LEAST_MARGIN = 0.3, 0.01  # the share of the way to black or white that a margin may ask
-_TOWARDS_WORSE, _TOWARDS_BETTER = 0.9, 0.2  # how far one turn of the blocks moves their correction
-
+_ROOM, _LEAST_MARGIN = 0.3, 0.015  # the share of the way to black or white that a margin may ask
+_TOWARDS_WORSE, _TOWARDS_BETTER = 0.9, 0.08  # how far one turn of the blocks moves their correction
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,15 @@ def views(side: int, blur: float) -> list[View]:
     size = min(size, _LARGEST_MODULES)
     # Without an alignment pattern, scanners misjudge a tilted symbol by twice as much.
     cross = tuple((2 * down, 2 * right) for down, right in CROSS) if side == side_of(1) else CROSS
-    near, mid = ((17 * size, _WHITE), (12 * size, _WHITE)), ((8 * size, _WHITE), (9 * size, _BLACK))
+    near, mid = ((18 * size, _WHITE), (12 * size, _WHITE)), ((8 * size, _WHITE), (9 * size, _BLACK))
     return [
         View(False, 0, ((0, 0),), ((6, _WHITE),), ()),
         View(False, 0.05, PLUS, ((8, _WHITE),), ((8 * size, _WHITE),)),
-        View(True, 0.04, PLUS, ((7, _WHITE),), near),
-        View(True, 0.11 * blur / size, cross, ((7, _WHITE), (7, _BLACK)), mid),
-        View(True, 0.22 * blur / size, cross, ((11, _WHITE),), ((5.5 * size, _WHITE),)),
+        View(True, 0.04, CROSS, ((7, _WHITE),), near),
+        View(True, 0.11 * blur / size, cross, ((7, _WHITE), (7, _BLACK), (14, _BLACK)), mid),
+        View(
+            True, 0.22 * blur / size, cross, ((11, _WHITE), (20, _WHITE)), ((5.5 * size, _WHITE),)
+        ),
     ]
 
 
@@ -79,6 +80,10 @@ class ScannerModel:
             widths = [width for width, _ in view.means]
             widths += [BLOCK * BLOCKS_IN_WINDOW / pitch for pitch, _ in view.blocks]
             filters = [box_filter(len(off_picture), width)[REACH:-REACH] for width in widths]
+            for one in filters:  # what lies further out is taken to be like the outermost modules
+                one[np.arange(len(one)), np.where(np.arange(len(one)) < len(one) / 2, 0, -1)] += (
+                    1 - one.sum(axis=1)
+                )
             self._filters.append(np.array(filters))
             self._papers.append(np.array([off_picture * p for _, p in view.means + view.blocks]))
             for pitch, _ in view.blocks:

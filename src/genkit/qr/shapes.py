@@ -41,7 +41,12 @@ _FINDER_CENTRES = {
 
 
 def shaped(
-    picture: Image.Image, costs: Costs, symbol: Symbol, strength: Strength, settings: CodeSettings, keep: Image.Image | None = None
+    picture: Image.Image,
+    costs: Costs,
+    symbol: Symbol,
+    strength: Strength,
+    settings: CodeSettings,
+    keep: Image.Image | None = None,
 ) -> Artwork:
     lattice, style = costs.lattice, _Style(symbol, strength, settings)
     covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT))
@@ -99,7 +104,9 @@ class _Style:
         x0, y0, x1, y1 = grid.grown(1).box
         x, y, across, down = (x0 + x1) / 2, (y0 + y1) / 2, grid.width, grid.height
         marks = [Mark(x, at, x1 - x0, down, 0, _PAPER) for at in (y0 + down / 2, y1 - down / 2)]
-        marks += [Mark(at, y, across, y1 - y0, 0, _PAPER) for at in (x0 + across / 2, x1 - across / 2)]
+        marks += [
+            Mark(at, y, across, y1 - y0, 0, _PAPER) for at in (x0 + across / 2, x1 - across / 2)
+        ]
         for row, column in np.argwhere(self.symbol.roles == Role.TIMING).tolist():
             colour = self.ink if self.symbol.dark[row, column] else _PAPER
             marks.append(_mark(grid, row, column, 1, 0, colour))

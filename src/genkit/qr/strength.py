@@ -32,7 +32,7 @@ class Strength:
             margin=between(0.035, 0.075, 0.1, 0.25),
             blur=between(0.6, 1.0, 1.1, 1.3),
             pressure=between(200, 400, 600, 1500),
-            budget=between(0.6, 0.3, 0.1, 0.0),
+            budget=between(0.5, 0.25, 0.1, 0.0),
             protection=between(1.0, 0.95, 0.65, 0.3),
             light=between(0.7, 0.9, 1.0, 1.0),
             dark=between(0.4, 0.3, 0.25, 0.0),

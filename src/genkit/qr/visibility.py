@@ -56,7 +56,7 @@ class Visibility:
         gradient += 2 * self._energy * change
         for axis, weight in enumerate(self._outline):
             step = np.diff(change, axis=axis)
-            pull = np.moveaxis(weight * step / np.sqrt(step * step + _SOFT_STEP ** 2), axis, 0)
+            pull = np.moveaxis(weight * step / np.sqrt(step * step + _SOFT_STEP**2), axis, 0)
             along = np.moveaxis(gradient, axis, 0)
             along[1:] += pull
             along[:-1] -= pull
