@@ -5,11 +5,15 @@ import torch
 import zxingcpp
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from qrcode import util
 
 from genkit.qr import decoders, loss, steering, structure, symbol
+from genkit.qr.colour import Colours
 from genkit.qr.grid import Grid
+from genkit.qr.lattice import Lattice
 from genkit.qr.scanner_model import ScannerModel
+from genkit.qr.strength import Strength
 from genkit.qr.structure import Level
 from genkit.runtime.errors import InputError
 
@@ -88,12 +92,16 @@ def test_the_limit_is_exact_and_stated():
 
 def test_the_scanner_models_gradient_is_its_margins():
     rng = np.random.default_rng(0)
-    grey, push = rng.random((2, 100, 100))
-    model = ScannerModel(grey, push, Grid(8, 8, 4, 4, 21), plain("a", 1, Level.L), miss=0.2)
-    amounts, nudge = rng.random((2, 21, 21))
-    weights = rng.normal(size=model.margins(amounts).shape)
-    change = ((model.margins(amounts + nudge) - model.margins(amounts)) * weights).sum()
-    assert (model.pull_back(weights) * nudge).sum() == pytest.approx(change, rel=1e-4)
+    picture = Image.fromarray(rng.integers(0, 256, (130, 110, 3), np.uint8))
+    lattice = Lattice.around(Grid(8, 30, 4, 4, 21), picture.size)
+    model = ScannerModel(picture, lattice, plain("a", 1, Level.L), Strength.at(1))
+    grey, nudge = rng.random((2, *lattice.shape), np.float32)
+    model.calibrate(Colours(lattice.resample(picture)), grey, np.ones_like(grey))
+    # Print is quadratic in grey, so a central difference is exact.
+    above, below = (model.margins(grey + share * nudge) for share in (0.5, -0.5))
+    weights = [rng.normal(size=margins.shape).astype("f") for margins in above]
+    change = sum(((a - b) * w).sum() for a, b, w in zip(above, below, weights, strict=True))
+    assert (model.pull_back(grey, weights) * nudge).sum() == pytest.approx(change, rel=1e-3)
 
 
 def test_the_scanning_loss_by_hand():

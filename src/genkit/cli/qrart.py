@@ -19,6 +19,7 @@ from genkit.qr.search import versions_for
 from genkit.qr.settings import (
     SUFFIXES,
     CodeSettings,
+    FinderShape,
     Fit,
     Guidance,
     Method,
@@ -63,7 +64,7 @@ def _code(
     ] = None,
     shape: Annotated[Shape | None, option(LOOK, "Crisp modules of this shape.")] = None,
     finder_shape: Annotated[
-        Shape | None, option(LOOK, "Of the three corner patterns. Default: to match --shape.")
+        FinderShape | None, option(LOOK, "Of the three corner patterns. Default: to match --shape.")
     ] = None,
 ) -> CodeSettings:
     if ink and re.fullmatch(r"[0-9a-fA-F]{3}|[0-9a-fA-F]{6}", ink):  # a shell takes # for a comment

@@ -34,7 +34,8 @@ def mid_range_thresholds(grey: Levels) -> Floats:
         cv2.blur(each, (BLOCKS_IN_WINDOW,) * 2)
         for each in (edged * (darkest + lightest) / 2, edged)
     )
-    return total / np.where(count > 1e-3, count, np.nan)
+    thresholds: Floats = total / np.where(count > 1e-3, count, np.nan)
+    return thresholds
 
 
 def block_thresholds(grey: Levels) -> Floats:
@@ -54,7 +55,8 @@ def block_thresholds(grey: Levels) -> Floats:
         up, left, corner = (points[start - n : stop - n : step] for n in (width, 1, width + 1))
         before = (up + 2 * left + corner) / 4
         np.copyto(points[start:stop:step], before, where=floor[start:stop:step] < before)
-    return cv2.blur(points.reshape(height, width), (BLOCKS_IN_WINDOW,) * 2)
+    thresholds: Floats = cv2.blur(points.reshape(height, width), (BLOCKS_IN_WINDOW,) * 2)
+    return thresholds
 
 
 def by_blocks(grey: Levels) -> Levels:

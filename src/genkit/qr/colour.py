@@ -41,7 +41,8 @@ class Colours:
         """A pale colour deepens as it darkens, and a dark one as it lightens; else both go grey."""
         before, after = (each * (1 - each) + _NEARLY_GREY for each in (self.grey, grey))
         in_gamut = np.minimum((1 - grey) / self._above, grey / self._below)
-        return np.minimum(np.maximum(after / before, 1), in_gamut)
+        saturation: Floats = np.minimum(np.maximum(after / before, 1), in_gamut)
+        return saturation
 
     def at(self, grey: Floats) -> Floats:
         grey = grey.clip(0, 1)

@@ -80,9 +80,8 @@ def _finders_are_whole(grey: Levels, to_picture: Floats, side: int) -> bool:
 
 def _sampled(grey: Levels, to_picture: Floats, points: Floats) -> Floats:
     places = cv2.perspectiveTransform(points.astype(np.float32), to_picture)
-    return cv2.remap(
-        grey, places[..., 0], places[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
-    ).astype(np.float32)
+    x, y = places[..., 0], places[..., 1]
+    return np.asarray(cv2.remap(grey, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE), "f")
 
 
 def opencv(grey: Levels, found: list[Read]) -> list[Read]:

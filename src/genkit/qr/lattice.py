@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from genkit.qr.grid import Grid
-from genkit.qr.structure import Floats
+from genkit.qr.structure import Bits, Floats
 
 REACH = 6  # modules around the symbol that can sway a threshold
 _PITCH, _DENSE_PITCH, _DENSE_FROM = 7, 5, 81  # odd, so that a module has a centre pixel
@@ -18,6 +19,7 @@ CROSS = ((1, 1), (-1, -1), (1, -1), (-1, 1))
 _STRIP = 2**19  # pixels
 
 Box = tuple[int, int, int, int]
+_Array = TypeVar("_Array", Floats, Bits)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Lattice:
         """From 0 to 1. `picture` may be any map that covers the picture, at any resolution."""
         height, width = (round(n * (pitch or self.pitch) / self.pitch) for n in self.shape)
         limits = np.array(picture.size * 2)
-        box = (self.box * limits / (self.picture_size * 2)).clip(0, limits)
+        box = (np.array(self.box) * limits / (self.picture_size * 2)).clip(0, limits)
         reduces = box[2] - box[0] > width
         how = Image.Resampling.BOX if reduces else Image.Resampling.BILINEAR
         if picture.mode == "1":
@@ -68,24 +70,25 @@ class Lattice:
         values = np.asarray(picture.resize((width, height), how, tuple(box)), np.float32)
         return values if picture.mode == "F" else values / 255
 
-    def centres(self, values: Floats, down: int = 0, right: int = 0) -> Floats:
+    def centres(self, values: _Array, down: int = 0, right: int = 0) -> _Array:
         """A view of each module's centre pixel, or of one beside it."""
         span = self.grid.side * self.pitch
         x, y = self.border[0] + self.pitch // 2 + right, self.border[1] + self.pitch // 2 + down
-        return values[y : y + span - self.pitch + 1 : self.pitch, x :: self.pitch][
-            :, : self.grid.side
-        ]
+        return values[y : y + span : self.pitch, x : x + span : self.pitch]
 
     def means(self, values: Floats) -> Floats:
         """Of each module of the symbol and its `REACH`, with 0 for what is off the picture."""
         left, top, right, bottom = (REACH * self.pitch - length for length in self.border)
         whole = cv2.copyMakeBorder(values, top, bottom, left, right, cv2.BORDER_CONSTANT)
-        return cv2.resize(whole, (self.grid.side + 2 * REACH,) * 2, interpolation=cv2.INTER_AREA)
+        means: Floats = cv2.resize(
+            whole, (self.grid.side + 2 * REACH,) * 2, interpolation=cv2.INTER_AREA
+        )
+        return means
 
     def inner_means(self, values: Floats) -> Floats:
         return self.means(values)[REACH:-REACH, REACH:-REACH]
 
-    def spread(self, modules: Floats) -> Floats:
+    def spread(self, modules: Floats | Bits) -> Floats:
         """Each module's value on its pixels, for the symbol alone or with its `REACH`."""
         if len(modules) == self.grid.side:
             modules = np.pad(modules, REACH)
@@ -95,7 +98,8 @@ class Lattice:
             interpolation=cv2.INTER_NEAREST_EXACT,
         )
         x, y = (REACH * self.pitch - length for length in self.border[:2])
-        return whole[y : y + self.shape[0], x : x + self.shape[1]]
+        part: Floats = whole[y : y + self.shape[0], x : x + self.shape[1]]
+        return part
 
     def outside(self) -> Floats:
         """How many modules each pixel lies outside the symbol; less than 0 within it."""

@@ -61,4 +61,5 @@ def rendered(
 
 def _sampled(values: Floats, rows: Floats, columns: Floats, how: int = cv2.INTER_LINEAR) -> Floats:
     x, y = np.meshgrid(columns.astype(np.float32), rows.astype(np.float32))
-    return cv2.remap(values, x, y, how, borderMode=cv2.BORDER_REPLICATE)
+    sampled: Floats = cv2.remap(values, x, y, how, borderMode=cv2.BORDER_REPLICATE)
+    return sampled

@@ -100,7 +100,8 @@ class ScannerModel:
         if not view.blur:
             return values
         sigma = view.blur * self._lattice.pitch
-        return cv2.GaussianBlur(values, (2 * int(2.5 * sigma + 0.9) + 1,) * 2, sigma)
+        blurred: Floats = cv2.GaussianBlur(values, (2 * int(2.5 * sigma + 0.9) + 1,) * 2, sigma)
+        return blurred
 
     def _local_means(self, means: Floats, index: int) -> Floats:
         filters = self._filters[index]
@@ -218,4 +219,5 @@ class ScannerModel:
 
 
 def _resized(values: Floats, shape: tuple[int, ...]) -> Floats:
-    return cv2.resize(values, shape[::-1], interpolation=cv2.INTER_CUBIC)
+    resized: Floats = cv2.resize(values, shape[::-1], interpolation=cv2.INTER_CUBIC)
+    return resized

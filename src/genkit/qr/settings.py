@@ -44,6 +44,11 @@ class Shape(StrEnum):
     DIAMOND = "diamond"
 
 
+class FinderShape(StrEnum):
+    SQUARE = "square"
+    ROUNDED = "rounded"
+
+
 @dataclass(frozen=True)
 class CodeSettings:
     """With `ink` or a shape, the modules are crisp shapes; otherwise they blend in."""
@@ -55,7 +60,7 @@ class CodeSettings:
     rotation: int | None = None  # degrees clockwise; by default searched
     ink: str | None = None  # a CSS colour
     shape: Shape | None = None
-    finder_shape: Shape | None = None  # by default the one that goes with `shape`
+    finder_shape: FinderShape | None = None  # by default the one that goes with `shape`
 
     @property
     def crisp(self) -> bool:

@@ -1,5 +1,6 @@
-"""Modules as crisp shapes in one ink. A module gets a shape only where the picture would misread."""
+"""Modules as crisp shapes in one ink, drawn only where the picture would misread."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -13,13 +14,13 @@ from genkit.qr.grid import LUMA, Grid
 from genkit.qr.markers import marker_centres
 from genkit.qr.pinning import pin
 from genkit.qr.scanner_model import ScannerModel
-from genkit.qr.settings import CodeSettings, Shape
+from genkit.qr.settings import CodeSettings, FinderShape, Shape
 from genkit.qr.strength import Strength
 from genkit.qr.structure import Bits, Floats, Indices, Role
 from genkit.qr.symbol import Symbol
 
 _PAPER = (255, 255, 255)
-_SIZES = (0, 0.5, 1)  # of the full size: none, for a module that is nearly right, and the usual
+_SIZES = (0, 0.55, 1)  # of the full size: none, for a module that is nearly right, and the usual
 _ROUNDS = 4  # shapes move their neighbours' thresholds
 _WORTHWHILE = 0.06  # in grey: the least by which a shape differs from what it covers
 
@@ -30,14 +31,8 @@ _OUTLINES = {
     Shape.CIRCLE: (1.13, 0.565),
     Shape.DIAMOND: (1, 0.08),
 }
-# Some scanners take a finder's outline for a quadrilateral, so its corners are only eased.
-_FINDER_CORNERS = {Shape.SQUARE: 0, Shape.ROUNDED: 0.7, Shape.CIRCLE: 0.9, Shape.DIAMOND: 0}
-_FINDER_CENTRES = {
-    Shape.SQUARE: (3, 0),
-    Shape.ROUNDED: (3, 0.6),
-    Shape.CIRCLE: (3.2, 1.6),
-    Shape.DIAMOND: (2.9, 0.9),
-}
+# Of a marker's side. BoofCV takes a finder for a quadrilateral, and jsQR measures its diagonals.
+_ROUNDING = {FinderShape.SQUARE: 0, FinderShape.ROUNDED: 0.09}
 
 
 def shaped(
@@ -74,7 +69,9 @@ class _Style:
     def __init__(self, symbol: Symbol, strength: Strength, settings: CodeSettings) -> None:
         self.symbol, self.strength, self.ink = symbol, strength, settings.ink_colour
         self._shape = settings.shape or Shape.ROUNDED
-        self._finder = settings.finder_shape or self._shape
+        is_angular = self._shape in (Shape.SQUARE, Shape.DIAMOND)
+        usual = FinderShape.SQUARE if is_angular else FinderShape.ROUNDED
+        self._finder = settings.finder_shape or usual
 
     def module(self, grid: Grid, row: int, column: int, size: float) -> Mark:
         side, radius = _OUTLINES[self._shape]
@@ -85,18 +82,12 @@ class _Style:
 
     def markers(self, grid: Grid) -> list[Mark]:
         marks = self._frame(grid) if self.strength.framed else []
-        corner = 0 if self.strength.framed else _FINDER_CORNERS[self._finder]
+        rounding = 0 if self.strength.framed else _ROUNDING[self._finder]
         for row, column, role in marker_centres(self.symbol):
-            if role is Role.FINDER:
-                ring = self.strength.ring
-                outline = [(7 + 2 * ring, corner and corner + ring), (7, corner), (5, corner / 2)]
-                centre = _FINDER_CENTRES[self._finder]
-            else:
-                outline, centre = [(5, corner), (3, corner / 2)], (1, min(corner / 2, 0.5))
-            for depth, (side, radius) in enumerate(outline, -len(outline)):
-                marks.append(_mark(grid, row, column, side, radius, (self.ink, _PAPER)[depth % 2]))
-            diagonal = role is Role.FINDER and self._finder is Shape.DIAMOND
-            marks.append(_mark(grid, row, column, *centre, self.ink, diagonal))
+            sides = (3, 5, 7, 7 + 2 * self.strength.ring) if role is Role.FINDER else (1, 3, 5)
+            rings = zip(sides, itertools.cycle((self.ink, _PAPER)))
+            for side, colour in reversed(list(rings)):
+                marks.append(_mark(grid, row, column, side, rounding * (side + 1), colour))
         return marks
 
     def _frame(self, grid: Grid) -> list[Mark]:
@@ -137,7 +128,7 @@ def _sizes(picture: Image.Image, costs: Costs, style: _Style, needed: Bits) -> I
     colour = np.where(lattice.spread(symbol.dark)[..., None], style.ink, _PAPER).astype("f") / 255
     tiles = np.array([_cover(style, lattice.pitch, size) for size in _SIZES])
     gain = np.where(symbol.dark, -1, 1) * lattice.inner_means((colour - rgb) @ LUMA)
-    wanted = np.full(symbol.dark.shape, strength.margin / 2, np.float32)
+    wanted = np.full(symbol.dark.shape, strength.margin / 3, np.float32)
     # A module that is plainly of the other colour gets the usual size, so that a field is even.
     contrast = 1 - float(np.array(style.ink) @ LUMA) / 255
     largest = len(_SIZES) - 1
@@ -148,7 +139,7 @@ def _sizes(picture: Image.Image, costs: Costs, style: _Style, needed: Bits) -> I
         cover[top : top + span, left : left + span] = tiles[sizes].swapaxes(1, 2).reshape(span, -1)
         colours = Colours(rgb + cover[..., None] * (colour - rgb))
         scanner.calibrate(colours, colours.grey, bare * (1 - cover))
-        worst = [own.min(axis=(0, 1)) for own in scanner.margins(colours.grey, wanted)]
+        worst = [own.mean(axis=0).min(axis=0) for own in scanner.margins(colours.grey, wanted)]
         failing = needed & (np.min(worst, axis=0) < 0) & (gain > _WORTHWHILE)
         sizes = np.minimum(sizes + failing, largest)
     return sizes

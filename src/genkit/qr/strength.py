@@ -38,7 +38,7 @@ class Strength:
             dark=between(0.4, 0.3, 0.25, 0.0),
             ring=between(0.6, 1.0, 1.0, 1.0),
             shading=between(0.04, 0.03, 0.02, 0.0),
-            shape_size=between(0.5, 0.7, 0.92, 1.0),
+            shape_size=between(0.5, 0.64, 0.8, 1.0),
             strict=float(np.interp(level, (0.7, 1), (0, 1))),
             framed=level >= _FRAMED_FROM,
         )

@@ -33,7 +33,8 @@ class Visibility:
         ]
 
     def _blur(self, values: Floats) -> Floats:
-        return cv2.blur(values, self._window, borderType=cv2.BORDER_REFLECT)
+        mean: Floats = cv2.blur(values, self._window, borderType=cv2.BORDER_REFLECT)
+        return mean
 
     def gradient(self, grey: Floats) -> Floats:
         original, own_mean = self._original, self._mean

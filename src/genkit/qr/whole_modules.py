@@ -30,7 +30,10 @@ class WholeModules:
         self._rim = _RIM * (rows[:, None] ** 2 + columns**2)
 
     def _blurred(self, values: Floats) -> Floats:
-        return cv2.GaussianBlur(values, (2 * round(2.5 * self._sigma) + 1,) * 2, self._sigma)
+        blurred: Floats = cv2.GaussianBlur(
+            values, (2 * round(2.5 * self._sigma) + 1,) * 2, self._sigma
+        )
+        return blurred
 
     def gradient(self, grey: Floats) -> Floats:
         """Of a penalty on the best pixels of each module, while they are not on the right side."""
@@ -42,4 +45,5 @@ class WholeModules:
         counted = np.zeros_like(grey)
         counted[self._area] = (rank <= worst[:, None, :, None]).reshape(side * pitch, -1)
         force = self._sign * self._needed * counted * (short / 0.03).clip(0, 1)
-        return self._blurred(force) - force
+        gradient: Floats = self._blurred(force) - force
+        return gradient
