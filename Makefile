@@ -42,7 +42,6 @@ annotator: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	$(BIN)/python -m pip install --quiet --no-deps amzqr  # it pins an old Pillow
 	for name in qr_pictures qr_ablation merge steps planners speed batch pose_ablation tryon_ablation annotator warp; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 pictures: .venv/installed

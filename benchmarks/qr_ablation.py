@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import row
-from benchmarks.qr_pictures import likeness, reads
+from benchmarks.qr_pictures import judged, likeness, rates_of
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.model import Model
 from genkit.diffusion.settings import ModelChoice, Sampling
@@ -42,8 +42,8 @@ def main():
         "SRPG": Guidance(),
     }
     results = {name: [] for name in variants}
+    paths = {name: ([], []) for name in variants}
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / "code.png"
         for seed, prompt in enumerate(PROMPTS[: arguments.prompts]):
             first = None
             for name, guidance in variants.items():
@@ -51,14 +51,16 @@ def main():
                 painting = painter.paint(prompt, URL, seed, Sampling(), CodeSettings(), guidance)
                 drawn, candidate = enlarged(painting)
                 first = first or drawn
-                scores = [painting.module_errors]
-                for picture in (drawn, finish(drawn, URL, [candidate], saliency(drawn), 0.5).image):
-                    picture.save(path, compress_level=0)
-                    scores += [
-                        np.mean(list(reads(path, URL).values())),
-                        likeness(first, picture)[0],
-                    ]
-                results[name].append(scores)
+                finished = finish(drawn, URL, [candidate], saliency(drawn), CodeSettings())
+                both = drawn, finished.artwork.flattened()
+                for stage, picture in enumerate(both):
+                    paths[name][stage].append(Path(scratch) / f"{name} {seed} {stage}.png")
+                    picture.save(paths[name][stage][-1], compress_level=0)
+                results[name].append([painting.module_errors, *(likeness(first, p) for p in both)])
+        for name, stages in paths.items():
+            rates = [rates_of(judged(dict.fromkeys(own, URL), [0]), own) for own in stages]
+            errors, drawn, projected = np.array(results[name]).T
+            results[name] = np.array([errors, rates[0], drawn, rates[1], projected]).T
     row(
         "Method",
         "Module errors",

@@ -43,10 +43,10 @@ def blocks_by_hand(grey):
     points = np.zeros(np.array(grey.shape) // 8)
     for y, x in np.ndindex(points.shape):
         block = grey[8 * y : 8 * y + 8, 8 * x : 8 * x + 8].astype(float)
-        points[y, x] = block.mean()
+        points[y, x] = block.sum() // 64
         if np.ptp(block) <= 24:
-            before = (points[y - 1, x] + 2 * points[y, x - 1] + points[y - 1, x - 1]) / 4
-            points[y, x] = before if x and y and block.min() < before else block.min() / 2
+            before = (points[y - 1, x] + 2 * points[y, x - 1] + points[y - 1, x - 1]) // 4
+            points[y, x] = before if x and y and block.min() < before else block.min() // 2
     return np.lib.stride_tricks.sliding_window_view(points, (5, 5)).mean(axis=(2, 3))
 
 
@@ -56,7 +56,7 @@ def test_the_block_rule_by_diagonals_is_the_rule_block_by_block(seed):
     tiles = rng.integers(0, 256, rng.integers(3, 9, 2)).astype(np.uint8)
     grey = np.kron(tiles, np.ones((24, 24), np.uint8))[5:-3, 3:-5]
     found = binarisers.block_thresholds(grey)[2:-2, 2:-2]
-    assert found == pytest.approx(blocks_by_hand(grey), abs=0.6)
+    assert found == pytest.approx(blocks_by_hand(grey), abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -82,7 +82,8 @@ def test_the_gradient_of_lost_structure_is_that_of_ssim(monkeypatch):
         return (1 - structural_similarity(original, values, **options)[1]).sum()
 
     gradient = visibility.Visibility(original, np.ones_like(grey), 7).gradient(grey)
-    assert (gradient * nudge).sum() == pytest.approx(lost(grey + nudge) - lost(grey), rel=1e-2)
+    change = lost(grey + nudge / 2) - lost(grey - nudge / 2)
+    assert (gradient * nudge).sum() == pytest.approx(change, rel=1e-3)
 
 
 @pytest.mark.parametrize("module", [4, 11.3, 30])
@@ -97,7 +98,7 @@ def test_no_change_on_the_lattice_is_no_change_to_the_picture(module):
 def test_the_score_sees_what_only_lenient_decoders_forgive():
     plain = qrcode.make(URL, box_size=60).get_image().convert("L")
     assert scan(plain, strict=True).score == 1
-    faint = plain.point(lambda level: 150 + level * 0.4).filter(ImageFilter.GaussianBlur(8))
+    faint = plain.point(lambda level: 150 + level * 0.4).filter(ImageFilter.GaussianBlur(15))
     misses = scan(faint).misses
     assert "as saved/blocks" in misses and "as saved/zxing" not in misses
     inverted = scan(plain.point(lambda level: 255 - level))

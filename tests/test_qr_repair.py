@@ -99,7 +99,7 @@ def test_a_photographed_code_comes_back_upright_on_white_paper():
     assert np.array_equal(modules(result, run.record["code_box"]), UPRIGHT)
     assert run.record["corrections"] == ["straightened"] and "straightened" in run.err
     margin = np.array(result)[:, : int(run.record["code_box"][0]) - 10]
-    assert margin.mean() > 240 and "dpi" not in result.info
+    assert margin.mean() > 240 and result.info["dpi"] == pytest.approx((300, 300), abs=0.1)
 
 
 @pytest.mark.parametrize("fault", [ImageOps.mirror, ImageOps.invert])

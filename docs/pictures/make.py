@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import skimage.data
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from genkit.cli.app import app
 from genkit.mini.figures.drawing import draw
@@ -72,12 +72,23 @@ def side_by_side(pictures, height):
     return sheet
 
 
+def logo():
+    picture = Image.new("RGB", (1536, 1536), "white")
+    pen = ImageDraw.Draw(picture)
+    pen.ellipse((578, 450, 958, 830), "#d62828")
+    pen.polygon([(768, 510), (875, 735), (661, 735)], "#fcbf49")
+    pen.text((768, 960), "Alto", "#003049", ImageFont.load_default(230), "mm", stroke_width=5)
+    return picture.reduce(2)
+
+
 def pictures():
     photographs = ("astronaut", "chelsea", "coffee", "rocket")
     for name in photographs:
         Image.fromarray(getattr(skimage.data, name)()).save(f"{name}.png")
     codes = [genkit(f"qrart {URL} --image {name}.png") for name in photographs]
-    codes += [genkit(f"qrart {URL} --prompt '{p}' -m mini -s 1") for p in ("a turtle", "a lion")]
+    logo().save("logo.png")
+    codes.append(genkit(f"qrart {URL} --image logo.png"))
+    codes.append(genkit(f"qrart {URL} --prompt 'a turtle' -m mini -s 1"))
     codes = [code.resize((384, 384), Image.Resampling.LANCZOS) for code in codes]
     yield "gallery", labelled_grid([codes[:3], codes[3:]], [""] * 3, [""] * 2)
     yield (

@@ -22,7 +22,8 @@ def _blocks(grey: Levels) -> tuple[Floats, Floats, Floats]:
     square, corners = np.ones((BLOCK, BLOCK), np.uint8), np.s_[::BLOCK, ::BLOCK]
     darkest = cv2.erode(grey, square, anchor=(0, 0))[corners].astype(np.float32)
     lightest = cv2.dilate(grey, square, anchor=(0, 0))[corners].astype(np.float32)
-    return darkest, cv2.resize(grey, darkest.shape[::-1], interpolation=cv2.INTER_AREA), lightest
+    sums = cv2.boxFilter(grey, cv2.CV_16U, square.shape, anchor=(0, 0), normalize=False)[corners]
+    return darkest, sums / np.float32(BLOCK**2), lightest
 
 
 def mid_range_thresholds(grey: Levels) -> Floats:
@@ -38,22 +39,23 @@ def mid_range_thresholds(grey: Levels) -> Floats:
     return thresholds
 
 
-def block_thresholds(grey: Levels) -> Floats:
+def block_thresholds(grey: Levels, rounding: np.ufunc = np.floor) -> Floats:
     """One threshold for each 8 × 8 block, by the rule of ZXing and jsQR. At or under it is dark.
 
     A block with little contrast counts as light, unless it is darker than the blocks above it and
     to its left. So a large soft dark spot reads as light, and a small crisp one as dark.
+    ZXing rounds down and jsQR to the nearest, which decides how far a threshold is handed on.
     """
     darkest, means, lightest = _blocks(grey)
     (height, width), flat = darkest.shape, lightest - darkest <= _FLAT
-    points = np.where(flat, darkest / 2, means).ravel()
+    points = rounding(np.where(flat, darkest / 2, means)).ravel()
     floor = np.where(flat, darkest, np.inf).ravel()
     step = max(width - 1, 1)
     for diagonal in range(2, height + width - 1):  # a block needs only the diagonals before its own
         first, last = max(diagonal - width + 1, 1), min(diagonal - 1, height - 1)
         start, stop = diagonal + first * step, diagonal + last * step + 1
         up, left, corner = (points[start - n : stop - n : step] for n in (width, 1, width + 1))
-        before = (up + 2 * left + corner) / 4
+        before = rounding((up + 2 * left + corner) / 4)
         np.copyto(points[start:stop:step], before, where=floor[start:stop:step] < before)
     thresholds: Floats = cv2.blur(points.reshape(height, width), (BLOCKS_IN_WINDOW,) * 2)
     return thresholds

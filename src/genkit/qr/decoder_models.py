@@ -68,9 +68,11 @@ def _finders_are_whole(grey: Levels, to_picture: Floats, side: int) -> bool:
         [(a, b) for end in (-1, 1) for along in edge for a, b in ((end, along), (along, end))]
     )
     for centre in ((3.5, 3.5), (side - 3.5, 3.5), (3.5, side - 3.5)):
-        x, y = cv2.perspectiveTransform(np.array([[centre]]), to_picture)[0, 0]
+        (x, y), rim = cv2.perspectiveTransform(
+            np.array([[centre, centre + 4 * ring[0]]]), to_picture
+        )[0]
         dark, light = (_sampled(grey, to_picture, (centre + r * ring)[None]) for r in (3, 3.85))
-        half = _OTSU_WINDOW // 2
+        half = max(_OTSU_WINDOW // 2, int(np.hypot(*(rim - (x, y))) / 1.4))
         window = grey[max(int(y) - half, 0) : int(y) + half, max(int(x) - half, 0) : int(x) + half]
         threshold = binarisers.otsu_threshold(window)
         if (dark > threshold).mean() > 0.04 or (light < threshold).mean() > 0.04:

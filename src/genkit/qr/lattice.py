@@ -90,11 +90,10 @@ class Lattice:
 
     def spread(self, modules: Floats | Bits) -> Floats:
         """Each module's value on its pixels, for the symbol alone or with its `REACH`."""
-        if len(modules) == self.grid.side:
-            modules = np.pad(modules, REACH)
+        values = np.pad(modules.astype(np.float32), REACH * (len(modules) == self.grid.side))
         whole = cv2.resize(
-            modules.astype(np.float32),
-            (len(modules) * self.pitch,) * 2,
+            values,
+            (len(values) * self.pitch,) * 2,
             interpolation=cv2.INTER_NEAREST_EXACT,
         )
         x, y = (REACH * self.pitch - length for length in self.border[:2])

@@ -9,20 +9,18 @@ from PIL import Image
 
 from genkit.qr.binarisers import BLOCK, block_thresholds, to_levels
 from genkit.qr.colour import BT_709, Colours
-from genkit.qr.grid import Grid
+from genkit.qr.grid import LUMA, Grid
 from genkit.qr.structure import Bits
 from genkit.qr.symbol import Symbol
 
 _MISS, _LEAST_MISS = 0.03, 1.2  # how far off such a scanner may sample: in modules, and in pixels
 _MARGIN, _DEPTH = 4, 14  # grey levels: what a sample needs, and what a speck gets
-_ROUNDS = 4  # a speck moves its own threshold, and its neighbours'
-_LARGEST = 6000**2  # pixels; scanners reduce larger files, or give up
+_SCANNERS = ((LUMA, np.floor), (BT_709, np.rint))  # ZXing and jsQR
+_ROUNDS = 5  # a speck moves its own threshold, and its neighbours'
 
 
 def pin(picture: Image.Image, grid: Grid, symbol: Symbol, where: Bits) -> None:
     """Changes `picture`, in the modules of `where` only."""
-    if picture.width * picture.height > _LARGEST:
-        return
     miss = max(_MISS * grid.width, min(_LEAST_MISS, grid.width / 8))
     reach = int(miss + 2)
     steps = np.arange(-reach, reach + 1)
@@ -36,9 +34,10 @@ def pin(picture: Image.Image, grid: Grid, symbol: Symbol, where: Bits) -> None:
     for _ in range(_ROUNDS):
         lacking = np.zeros_like(distance)
         failing = np.zeros(len(x), bool)
-        for grey in (picture.convert("L"), picture.convert("L", (*BT_709.tolist(), 0))):
-            levels = np.asarray(grey)
-            margins = sign * (levels[ys, xs] - block_thresholds(levels)[ys // BLOCK, xs // BLOCK])
+        for luma, rounding in _SCANNERS:
+            levels = np.asarray(picture.convert("L", (*luma.tolist(), 0)))
+            thresholds = block_thresholds(levels, rounding)[ys // BLOCK, xs // BLOCK]
+            margins = sign * (levels[ys, xs] - thresholds)
             at_its_end = levels[ys, xs] == 255 * (sign > 0)
             failing |= (sampled & (margins < _MARGIN) & ~at_its_end).any(axis=(1, 2))
             lacking = np.maximum(lacking, _DEPTH - margins)

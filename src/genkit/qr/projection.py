@@ -27,7 +27,7 @@ _RATE, _MULTIPLIER_RATE = 0.05, 0.3
 _OVERSHOOT, _OVERSHOOT_UNTIL = 0.08, 0.4  # marks start plainly enough, and then fade
 _MARKER_MARGIN = 0.08  # on top of the others'
 _SWAY = 0.3  # at 1, modules are read by a waffle around them and not by their own colour
-_FADE = 1.5  # modules beyond the symbol, where changes end
+_FADE = 1.0  # modules beyond the symbol, where changes end
 _WHOLE_MODULES = 150  # their weight against looks
 
 

@@ -50,7 +50,7 @@ def views(side: int, blur: float) -> list[View]:
     return [
         View(False, 0, ((0, 0),), ((6, _WHITE),), ()),
         View(False, 0.05, PLUS, ((8, _WHITE),), ((8 * size, _WHITE),)),
-        View(True, 0.04, CROSS, ((7, _WHITE),), near),
+        View(True, 0.09, (*CROSS, (0, 0)), ((7, _WHITE),), near),
         View(True, 0.11 * blur / size, cross, ((7, _WHITE), (7, _BLACK), (14, _BLACK)), mid),
         View(
             True, 0.22 * blur / size, cross, ((11, _WHITE), (20, _WHITE)), ((5.5 * size, _WHITE),)

@@ -102,6 +102,8 @@ def scan(
 
     first = decoded(whole)
     found = sorted((r for reads in first.values() for r in reads), key=lambda r: r.text != expected)
+    if whole.size != grey.size and found:  # block thresholds depend on the very pixels
+        first["blocks"] = COMMON["blocks"](np.asarray(grey), [])
     code_box, side = (grid.box, grid.side) if grid else (None, None)
     if not grid and found:
         x0, y0, x1, y1 = (edge * grey.width / whole.width for edge in found[0].box)

@@ -20,7 +20,8 @@ from genkit.qr.structure import Bits, Floats, Indices, Role
 from genkit.qr.symbol import Symbol
 
 _PAPER = (255, 255, 255)
-_SIZES = (0, 0.55, 1)  # of the full size: none, for a module that is nearly right, and the usual
+# Of the usual size. The small one, for a module that is nearly right, still holds BoofCV's votes.
+_SIZES = (0, 0.72, 1)
 _ROUNDS = 4  # shapes move their neighbours' thresholds
 _WORTHWHILE = 0.06  # in grey: the least by which a shape differs from what it covers
 
@@ -31,8 +32,9 @@ _OUTLINES = {
     Shape.CIRCLE: (1.13, 0.565),
     Shape.DIAMOND: (1, 0.08),
 }
-# Of a marker's side. BoofCV takes a finder for a quadrilateral, and jsQR measures its diagonals.
-_ROUNDING = {FinderShape.SQUARE: 0, FinderShape.ROUNDED: 0.09}
+# The radii of a marker's corners, from its centre outwards. They are small because BoofCV takes a
+# finder for a quadrilateral, and jsQR measures its diagonals.
+_ROUNDED = (0.5, 0.4, 0.32, 0.8)
 
 
 def shaped(
@@ -82,12 +84,12 @@ class _Style:
 
     def markers(self, grid: Grid) -> list[Mark]:
         marks = self._frame(grid) if self.strength.framed else []
-        rounding = 0 if self.strength.framed else _ROUNDING[self._finder]
+        is_rounded = self._finder is FinderShape.ROUNDED and not self.strength.framed
         for row, column, role in marker_centres(self.symbol):
             sides = (3, 5, 7, 7 + 2 * self.strength.ring) if role is Role.FINDER else (1, 3, 5)
-            rings = zip(sides, itertools.cycle((self.ink, _PAPER)))
-            for side, colour in reversed(list(rings)):
-                marks.append(_mark(grid, row, column, side, rounding * (side + 1), colour))
+            rings = zip(sides, _ROUNDED, itertools.cycle((self.ink, _PAPER)))
+            for side, radius, colour in reversed(list(rings)):
+                marks.append(_mark(grid, row, column, side, is_rounded * radius, colour))
         return marks
 
     def _frame(self, grid: Grid) -> list[Mark]:

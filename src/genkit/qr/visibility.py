@@ -7,7 +7,7 @@ from genkit.qr.structure import Floats
 
 _JUST_VISIBLE = 0.03  # in grey, on a flat area
 _DARKEST = 0.01  # SSIM's constant for brightness
-_ENERGY, _OUTLINE = 10, 5  # their weights, where lost structure has 1
+_ENERGY, _OUTLINE = 10, 6  # their weights, where lost structure has 1
 _PAPER, _ON_PAPER = 0.96, 6  # white that turns grey looks soiled, so its energy counts more
 _EDGE = 0.04  # in grey: a step of the picture that halves the cost of an outline along it
 _SOFT_STEP = 0.02  # in grey: a step of the change under this is shading, and no outline
