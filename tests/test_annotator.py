@@ -127,7 +127,7 @@ def test_a_portrait_is_annotated_and_a_cup_is_not(backbone):
 def test_it_agrees_with_the_makers_labels(backbone, change):
     data = Ccp(benchmark.CCP, "test")
     with keeping.loaded_once():
-        photos = [change(data.photo(*listed)) for listed in list(data.poses().items())[:10]]
+        photos = [change(data.photo(*listed)) for listed in list(data.poses().items())[::4]]
         iou, *_, joints, refused = benchmark.score(photos)
     assert float(iou) > 0.7 and float(joints) > 0.9 and not refused
 
