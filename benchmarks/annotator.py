@@ -15,7 +15,7 @@ from genkit.person.annotator.ccp import Ccp
 from genkit.person.annotator.views import darker_skin
 from genkit.person.estimators import Estimators
 from genkit.person.evaluation.cloth import torso_length
-from genkit.runtime import keeping, progress
+from genkit.runtime import cache, progress
 from genkit.runtime.errors import InputError
 from tests.random_models import SHARED
 
@@ -77,7 +77,7 @@ if __name__ == "__main__":
     data = Ccp(CCP, sys.argv[1] if sys.argv[1:] else "test")
     photos = [data.photo(*listed) for listed in data.poses().items()]
     row("Photos", "Mean IoU", *CLASSES, "Joints", "Refused")
-    with keeping.loaded_once(), progress.unheard():
+    with cache.scope(), progress.unheard():
         row(f"All {len(photos)}", *score(photos))
         row("The 20 with the darkest faces", *score(sorted(photos, key=face_lightness)[:20]))
         row("Every fourth", *score(photos[::4]))

@@ -1,4 +1,4 @@
-"""`qrart --image` beside a peer and a plain code, and `qrart --repair`, by eight outside decoders."""
+"""`qrart --image` beside a peer and a plain code, and `qrart --repair`, by eight decoders."""
 
 import argparse
 import csv
@@ -86,9 +86,7 @@ def compare(work, name, make, url, seeds=SEEDS):
     ]
     row(name, len(url), *(f"{100 * cell:.1f}" for cell in cells), f"{np.mean(ssim):.3f}")
     if ratios:
-        print(
-            f"over `import torch`: median {statistics.median(ratios):.2f}, {max(ratios):.2f} at most"
-        )
+        print(f"over `import torch`: {statistics.median(ratios):.2f}, at most {max(ratios):.2f}")
     return [
         (scan(read_picture(o), url).score, rate) for o, rate in zip(outputs, rates, strict=True)
     ]
@@ -138,7 +136,7 @@ if __name__ == "__main__":
         work.mkdir(exist_ok=True)
         score, rate = np.array(pictures(work) + repairs(work)).T
     print(
-        f"`scan` against the common six, {len(score)} codes: r = {np.corrcoef(score, rate)[0, 1]:.2f}"
+        f"`scan` and the common six, {len(score)} codes: r = {np.corrcoef(score, rate)[0, 1]:.2f}"
         f", mean error {abs(score - rate).mean():.3f}; of those that score 0.95 or more, the six "
         f"read {rate[score >= 0.95].mean():.3f}, and {rate[score >= 0.95].min():.3f} of the worst"
     )

@@ -7,11 +7,11 @@ The makers' labels choose the pairs and say where garments are. genkit sees only
 `arms` needs BLAZEPOSE to name pose_landmark_full.tflite.
 """
 
+import functools
 import os
 import statistics
 import sys
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import cv2
@@ -33,7 +33,7 @@ from genkit.person.parses import Label, Part
 from genkit.person.posing import Poses
 from genkit.person.warp.backend import Warp
 from genkit.person.warp.body import Body
-from genkit.runtime import keeping, progress
+from genkit.runtime import cache, progress
 from genkit.runtime.errors import GenkitError
 from tests.random_models import SHARED
 
@@ -43,12 +43,12 @@ POSES = DATA.poses()
 GARMENTS = [p for p in sorted((SHARED / "data/garments").glob("*.jpg")) if int(p.stem[-2:]) % 2]
 
 
-@cache
+@functools.cache
 def labelled(name):
     return DATA.photo(name, POSES[name])
 
 
-@cache
+@functools.cache
 def estimated(path):
     return photos.read_donor(path, Estimators())
 
@@ -249,7 +249,7 @@ def speed():
 if __name__ == "__main__":
     sections = {"cloth": cloth_measures, "arms": arms, "speed": speed}
     usual = [name for name in sections if name != "arms" or "BLAZEPOSE" in os.environ]
-    with keeping.loaded_once(), progress.unheard():
+    with cache.scope(), progress.unheard():
         if sys.argv[1:2] == ["pairs"]:
             pairs(*sys.argv[2:])
         else:

@@ -20,7 +20,7 @@ from genkit.person.annotator.head import CLASSES
 from genkit.person.annotator.views import Viewer
 from genkit.person.keypoints import Joint
 from genkit.person.parses import Label
-from genkit.runtime import keeping
+from genkit.runtime import cache
 from tests.conftest import fetched, genkit, needs_shared
 from tests.people import RED, STANDING, levels, saved
 from tests.random_models import SHARED
@@ -126,7 +126,7 @@ def test_a_portrait_is_annotated_and_a_cup_is_not(backbone):
 @pytest.mark.parametrize("change", [lambda photo: photo, benchmark.half_length])
 def test_it_agrees_with_the_makers_labels(backbone, change):
     data = Ccp(benchmark.CCP, "test")
-    with keeping.loaded_once():
+    with cache.scope():
         photos = [change(data.photo(*listed)) for listed in list(data.poses().items())[::4]]
         iou, *_, joints, refused = benchmark.score(photos)
     assert float(iou) > 0.7 and float(joints) > 0.9 and not refused

@@ -78,7 +78,7 @@ def test_a_step_knows_its_noise_level_in_every_sampler(mini, sampler, steps):
     def predictor(latents, step):
         noise = (latents - step.alpha**0.5 * wanted) / (1 - step.alpha) ** 0.5
         assert 0.8 < noise.std() < 1.2
-        return step.implying(latents, wanted)
+        return step.prediction_for(latents, wanted)
 
     latents = denoise(mini, predictor, mini.plan(Sampling(steps=steps, sampler=sampler)), 0)
     assert (latents - wanted).abs().mean() < 0.05

@@ -34,7 +34,7 @@ def test_it_is_small_and_knows_the_benchmark(mini):
         for prompt in each.prompts()
         for word in prompt.split()
     }
-    assert said <= set(mini.card.vocabulary) == set(words.vocabulary())
+    assert said <= set(mini.defaults.vocabulary) == set(words.vocabulary())
 
 
 def test_the_headline_picture_has_its_cat_and_rabbit():

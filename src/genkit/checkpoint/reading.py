@@ -19,7 +19,7 @@ from genkit.checkpoint.model import (
     SideFile,
 )
 from genkit.checkpoint.weight import Weight
-from genkit.runtime import device, keeping, models
+from genkit.runtime import cache, device, models
 from genkit.runtime.errors import InputError
 from genkit.runtime.provenance import Origin
 
@@ -41,7 +41,7 @@ def open_checkpoint(
     A model that is only to run, and in half precision, is fetched in half precision.
     """
     arguments = name, components, runs_on
-    return keeping.kept(HEADERS, arguments, partial(_open, *arguments), room=16)
+    return cache.get_or_load(HEADERS, arguments, partial(_open, *arguments), room=16)
 
 
 def _open(name: str, components: Collection[str] | None, runs_on: RunsOn | None) -> Checkpoint:
@@ -95,10 +95,10 @@ def _needed_files(
     if runs_on and MODEL_INDEX in paths and UNET not in chosen:  # before gigabytes of T5
         raise InputError(f"{name} is not a Stable Diffusion model. Try --model mini.")
     if runs_on and chosen != half and device.choose(*runs_on).precision != device.Precision.FP32:
-        cache = models.at_hand(name)
+        cached = models.at_hand(name)
         chosen = {
             component: files
-            if cache and all((cache / f).exists() for f in files)
+            if cached and all((cached / f).exists() for f in files)
             else half[component]
             for component, files in chosen.items()
         }

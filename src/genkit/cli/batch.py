@@ -11,9 +11,9 @@ from genkit.batch import template as templates
 from genkit.batch.history import Finished, History
 from genkit.batch.record import Record
 from genkit.cli import console, options
+from genkit.cli.batch_runner import Runner
 from genkit.cli.invoking import Commands
 from genkit.cli.options import OUTPUT, argument, option
-from genkit.cli.running import Runner
 from genkit.runtime import processes, progress, text_files
 from genkit.runtime.errors import InputError
 

@@ -11,9 +11,9 @@ import typer
 
 from genkit.cli import console
 from genkit.cli.console import Report, StdoutError
+from genkit.runtime import cache
 from genkit.runtime.device import is_out_of_memory
 from genkit.runtime.errors import GenkitError, misencoded
-from genkit.runtime.keeping import loaded_once
 from genkit.runtime.output import Target
 
 INTERRUPTED = 130
@@ -90,7 +90,7 @@ def command(function: Callable[..., Work | None]) -> Callable[..., Invocation | 
             return invocation
         debug = values["debug"] or context.find_root().params.get("debug", False)
         try:
-            with Report(values["as_json"], values["quiet"], debug).running(), loaded_once():
+            with Report(values["as_json"], values["quiet"], debug).running(), cache.scope():
                 invocation.run()
             return None
         except KeyboardInterrupt:

@@ -61,7 +61,7 @@ def dualopt(
     from genkit.dualopt.explain import explain as draw_explanation
     from genkit.dualopt.generate import dualopt
 
-    model = Model.kept(choice, checkpoint)
+    model = Model.cached(choice, checkpoint)
 
     def make(seed: int, target: Target) -> None:
         made = dualopt(model, prompt, boxes, seed, sampling, mixing, grounding)

@@ -20,7 +20,7 @@ def generate(
     from genkit.diffusion.generate import generate
     from genkit.diffusion.model import Model
 
-    model = Model.kept(choice, checkpoint)
+    model = Model.cached(choice, checkpoint)
     pictures.for_each_seed(
         targets,
         lambda seed, target: pictures.save(generate(model, prompt, seed, sampling), target, report),

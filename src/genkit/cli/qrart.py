@@ -217,7 +217,7 @@ def qrart(
     from genkit.diffusion.model import Model
     from genkit.qr.from_prompt import Painter
 
-    painter = Painter(Model.kept(choice, checkpoint), companion)
+    painter = Painter(Model.cached(choice, checkpoint), companion)
     pictures.for_each_seed(
         targets,
         lambda seed, target: pictures.save(

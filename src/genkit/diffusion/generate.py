@@ -16,7 +16,9 @@ from genkit.runtime.recipe import Picture, Recipe, new_recipe
 NEGATIVE, POSITIVE, BOTH = slice(0, 1), slice(1, 2), slice(0, 2)
 
 
-def guide(model: Model, predict: Callable[[slice], Tensor], guidance: float) -> Tensor:
+def classifier_free_guidance(
+    model: Model, predict: Callable[[slice], Tensor], guidance: float
+) -> Tensor:
     """Classifier-free guidance. `predict` runs the given rows of a negative and positive pair."""
     if guidance == 1:
         return predict(POSITIVE)
@@ -27,7 +29,7 @@ def guide(model: Model, predict: Callable[[slice], Tensor], guidance: float) -> 
 
 def plain_predictor(model: Model, text: Conditioning, guidance: float) -> Predictor:
     def predict(latents: Tensor, step: Step) -> Tensor:
-        return guide(
+        return classifier_free_guidance(
             model, lambda rows: model.predict(latents, step.timestep, text[rows]), guidance
         )
 
@@ -37,7 +39,7 @@ def plain_predictor(model: Model, text: Conditioning, guidance: float) -> Predic
 def generate(model: Model, prompt: str, seed: int, sampling: Sampling | None = None) -> Picture:
     plan = model.plan(sampling or Sampling())
     predictor = plain_predictor(model, model.embed(prompt, plan.negative), plan.guidance)
-    image = model.develop(denoise(model, predictor, plan, seed))
+    image = model.decode_image(denoise(model, predictor, plan, seed))
     return Picture(image, sampling_recipe("generate", model, prompt, seed, plan))
 
 

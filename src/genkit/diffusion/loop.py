@@ -42,7 +42,7 @@ class Step:
     next_alpha: float
     predicts_v: bool
 
-    def clean(self, latents: Tensor, prediction: Tensor) -> Tensor:
+    def pred_x0(self, latents: Tensor, prediction: Tensor) -> Tensor:
         """The x that the prediction implies."""
         signal, noise = math.sqrt(self.alpha), math.sqrt(1 - self.alpha)
         if self.predicts_v:
@@ -51,11 +51,11 @@ class Step:
 
     def ddim(self, latents: Tensor, prediction: Tensor) -> Tensor:
         """Where a DDIM step would lead."""
-        clean = self.clean(latents, prediction)
+        clean = self.pred_x0(latents, prediction)
         noise = (latents - math.sqrt(self.alpha) * clean) / math.sqrt(1 - self.alpha)
         return math.sqrt(self.next_alpha) * clean + math.sqrt(1 - self.next_alpha) * noise
 
-    def implying(self, latents: Tensor, clean: Tensor) -> Tensor:
+    def prediction_for(self, latents: Tensor, clean: Tensor) -> Tensor:
         """The prediction that implies `clean`."""
         signal, noise = math.sqrt(self.alpha), math.sqrt(1 - self.alpha)
         return (signal * latents - clean if self.predicts_v else latents - signal * clean) / noise
@@ -78,7 +78,11 @@ def denoise(
 ) -> Tensor:
     scheduler = _scheduler(model, plan)
     steps = _steps(scheduler)
-    shape = (1, model.unet.config.in_channels, *(side // model.cell for side in plan.size[::-1]))
+    shape = (
+        1,
+        model.unet.config.in_channels,
+        *(side // model.vae_scale_factor for side in plan.size[::-1]),
+    )
     noise = torch.randn(shape, generator=seeds.generator(seed)).to(model.hardware.device)
     latents: Tensor = noise * scheduler.init_noise_sigma
     if start:

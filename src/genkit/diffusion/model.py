@@ -16,14 +16,14 @@ from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokeniz
 from genkit.checkpoint import families
 from genkit.checkpoint.model import MODEL_INDEX, SCHEDULER_CONFIG, UNET, VAE, Checkpoint, Prediction
 from genkit.diffusion import speed
-from genkit.diffusion.card import Card, read_card
+from genkit.diffusion.model_defaults import ModelDefaults, read_defaults
 from genkit.diffusion.networks import load_network, load_processor, refill
 from genkit.diffusion.opening import SAFETY_CHECKER, open_model
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.safety import SafetyChecker
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning, TextEncoder
-from genkit.runtime import device, keeping, models, progress, seeds
+from genkit.runtime import cache, device, models, progress, seeds
 from genkit.runtime.errors import GenkitError
 
 _SMALLEST_TILE = 256
@@ -47,7 +47,7 @@ class Model:
     name: str
     choice: ModelChoice
     hardware: device.Hardware
-    card: Card
+    defaults: ModelDefaults
     scheduler_config: dict[str, Any]
     text: TextEncoder
     unet: Any
@@ -66,7 +66,7 @@ class Model:
             name=checkpoint.name,
             choice=choice,
             hardware=hardware,
-            card=read_card(checkpoint),
+            defaults=read_defaults(checkpoint),
             scheduler_config={},
             text=load_text_encoder(checkpoint, hardware),
             unet=speed.tuned(unet, hardware, choice.compiled),
@@ -77,10 +77,10 @@ class Model:
         return model._scheduled(checkpoint)
 
     @classmethod
-    def kept(cls, choice: ModelChoice, checkpoint: Checkpoint) -> "Model":
+    def cached(cls, choice: ModelChoice, checkpoint: Checkpoint) -> "Model":
         """As `load`, but a batch's next job with the same model gets this one again."""
         identity = choice, checkpoint.identity, checkpoint.config(f"{UNET}/config.json")
-        return keeping.kept("diffusion", identity, partial(cls.load, choice, checkpoint))
+        return cache.get_or_load("diffusion", identity, partial(cls.load, choice, checkpoint))
 
     def reloaded(self, checkpoint: Checkpoint, parts: Collection[str]) -> "Model":
         """This model with the named parts (unet, clip, vae) of one that has its architecture."""
@@ -97,7 +97,9 @@ class Model:
         if not families.known_prediction(checkpoint):
             measured = replace(checkpoint, prediction=self._measured_prediction(checkpoint))
             config["prediction_type"] = measured.prediction
-            self.unet.register_to_config(sample_size=families.native_side(measured) // self.cell)
+            self.unet.register_to_config(
+                sample_size=families.native_side(measured) // self.vae_scale_factor
+            )
         return replace(self, scheduler_config=config)
 
     @torch.no_grad()
@@ -115,22 +117,22 @@ class Model:
         raise families.unmarked(checkpoint)
 
     @property
-    def cell(self) -> int:
+    def vae_scale_factor(self) -> int:
         """The side of one latent, in pixels."""
         return int(2 ** (len(self.vae.config.block_out_channels) - 1))
 
     @property
     def native_side(self) -> int:
-        return int(self.unet.config.sample_size) * self.cell
+        return int(self.unet.config.sample_size) * self.vae_scale_factor
 
     def plan(self, sampling: Sampling, steps: int = 25, sampler: Sampler = Sampler.DPMPP) -> Plan:
         """The user's settings, then the model's own, then the method's `steps` and `sampler`."""
         size = sampling.size or Size(self.native_side, self.native_side)
-        size.require_drawable(self.cell)
+        size.require_drawable(self.vae_scale_factor)
         return Plan(
             negative=sampling.negative,
-            steps=sampling.steps or self.card.steps or steps,
-            guidance=(self.card.guidance or 7.5)
+            steps=sampling.steps or self.defaults.steps or steps,
+            guidance=(self.defaults.guidance or 7.5)
             if sampling.guidance is None
             else max(sampling.guidance, 1),
             size=size,
@@ -140,9 +142,9 @@ class Model:
 
     def embed(self, prompt: str, negative: str) -> Conditioning:
         parsed = parse_prompt(negative), parse_prompt(prompt)
-        if self.card.vocabulary:
+        if self.defaults.vocabulary:
             words = re.findall(r"[^\W_]+", " ".join(one.text for one in parsed).lower())
-            if unknown := [w for w in dict.fromkeys(words) if w not in self.card.vocabulary]:
+            if unknown := [w for w in dict.fromkeys(words) if w not in self.defaults.vocabulary]:
                 progress.notice(
                     f"{self.name} does not know {progress.some(unknown, 8)}. "
                     "`genkit inspect` lists the words that a model knows."
@@ -162,7 +164,7 @@ class Model:
         """SDXL is also told the prompt's summary, and that the picture is whole and unscaled."""
         if text.pooled is None:
             return None
-        height, width = (side * self.cell for side in latents.shape[-2:])
+        height, width = (side * self.vae_scale_factor for side in latents.shape[-2:])
         frame = latents.new_tensor([height, width, 0, 0, height, width]).expand(len(text), -1)
         return {"text_embeds": text.pooled, "time_ids": frame}
 
@@ -173,7 +175,7 @@ class Model:
         return pixels.float() / 2 + 0.5
 
     @torch.no_grad()
-    def develop(self, latents: Tensor) -> Image.Image:
+    def decode_image(self, latents: Tensor) -> Image.Image:
         """The finished picture, once it has passed every check."""
         pixels = self.decode(latents)
         if not pixels.isfinite().all() or pixels.max() < 0.5 / 255:
@@ -199,7 +201,7 @@ class Model:
             "dtype": self.hardware.precision,
             "low_memory": self.choice.low_memory,
             "compiled": self.choice.compiled,
-            "detector": self.card.detector,
+            "detector": self.defaults.detector,
         }
 
 

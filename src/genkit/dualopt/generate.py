@@ -39,7 +39,7 @@ def dualopt(
     mixing = mixing or Mixing()
     plan = model.plan(sampling or Sampling(), STEPS, Sampler.DDIM)
     predictor = DualOpt(model, prompt, boxes, plan, mixing)
-    image = model.develop(denoise(model, predictor, plan, seed))
+    image = model.decode_image(denoise(model, predictor, plan, seed))
     recipe = sampling_recipe(
         "dualopt",
         model,

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from genkit.diffusion.generate import NEGATIVE, POSITIVE, guide
+from genkit.diffusion.generate import NEGATIVE, POSITIVE, classifier_free_guidance
 from genkit.diffusion.loop import Step
 from genkit.diffusion.model import Model, Plan
 from genkit.diffusion.prompt import parse_prompt
@@ -46,7 +46,7 @@ class DualOpt:
         distinct = list(dict.fromkeys(spans))
         self.phrases = [parsed.text[start:end] for start, end in distinct]
         self.tokens = model.text.token_mask(parsed, distinct, self.text.tokens.shape[1]).to(device)
-        width, height = (side // model.cell for side in plan.size)
+        width, height = (side // model.vae_scale_factor for side in plan.size)
         self.coefficients = torch.zeros(2, 1, height, width, device=device)  # C_text, C_layout
         edges = torch.tensor([box.box for box in boxes], device=device)
         each = losses.coverage(edges, *self.probe.grid(self.coefficients))
@@ -68,7 +68,9 @@ class DualOpt:
         # DDIM is affine in the prediction, so mixing two steps is one step with a mixed weight.
         weight = share * self.coefficients.softmax(0)[0] + (1 - share) * scheduled
         prediction = torch.lerp(layout, text, weight)
-        self.moments.append(Moment(step.index, step.clean(latents, prediction), weight, attention))
+        self.moments.append(
+            Moment(step.index, step.pred_x0(latents, prediction), weight, attention)
+        )
         return prediction
 
     def run(self, latents: Tensor, step: Step, grounded: bool, rows: slice) -> Tensor:
@@ -78,7 +80,9 @@ class DualOpt:
         return self.model.predict(latents, step.timestep, self.text[rows], **boxes)
 
     def guided(self, latents: Tensor, step: Step, grounded: bool) -> Tensor:
-        return guide(self.model, partial(self.run, latents, step, grounded), self.guidance)
+        return classifier_free_guidance(
+            self.model, partial(self.run, latents, step, grounded), self.guidance
+        )
 
     def _both(self, latents: Tensor, step: Step) -> tuple[Tensor, Tensor]:
         if not self.mixing.fast:

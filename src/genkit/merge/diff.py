@@ -11,7 +11,7 @@ from torch import Tensor
 from genkit.checkpoint import families
 from genkit.checkpoint.model import Checkpoint, component_of, key_of
 from genkit.checkpoint.weight import Weight, torch_dtype
-from genkit.diffusion.card import read_card
+from genkit.diffusion.model_defaults import read_defaults
 from genkit.merge import matching
 from genkit.merge.blocks import Blocks
 from genkit.merge.inputs import open_inputs
@@ -118,7 +118,9 @@ def moved_words(difference: Difference, count: int) -> dict[str, float]:
     first = difference.first
     tokens = families.vocabulary(first) or families.clip_vocabulary()
     # Other tokens are punctuation, or pieces of words.
-    known = read_card(first).vocabulary or re.findall(r"(?<!\S)[a-z]{2,}(?=</w>)", " ".join(tokens))
+    known = read_defaults(first).vocabulary or re.findall(
+        r"(?<!\S)[a-z]{2,}(?=</w>)", " ".join(tokens)
+    )
     rows = {word: tokens.get(f"{word}</w>", len(moves)) for word in known}
     words = {word: moves[row] for word, row in rows.items() if row < len(moves) and moves[row]}
     return dict(sorted(words.items(), key=lambda item: -item[1])[:count])

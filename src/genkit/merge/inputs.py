@@ -8,7 +8,7 @@ from genkit.checkpoint import families, prediction
 from genkit.checkpoint.model import TEXT_ENCODERS, VAE, Checkpoint, Prediction
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.unread import with_unread_finite
-from genkit.merge import bodies, matching
+from genkit.merge import key_alignment, matching
 from genkit.merge.donors import open_donor
 from genkit.merge.matching import Part
 from genkit.merge.settings import MergeSettings, Method
@@ -60,7 +60,7 @@ def open_inputs(
             raise InputError(f"{first.name} has no U-Net, CLIP or VAE to set apart. Use --ratio.")
         if settings.prediction:
             raise InputError(f"--prediction is for Stable Diffusion, which {first.name} is not.")
-        others = [bodies.aligned(first, other, notes) for other in others]
+        others = [key_alignment.aligned(first, other, notes) for other in others]
     matching.require_same_tokens([first, *others])
     base = others.pop() if settings.base else None
     inputs = Inputs([first, *others], base, donors, notes)

@@ -8,7 +8,7 @@ from genkit.checkpoint import families, privacy
 from genkit.checkpoint.kinds import kind_of
 from genkit.checkpoint.model import Checkpoint
 from genkit.checkpoint.reading import open_checkpoint
-from genkit.diffusion.card import read_card
+from genkit.diffusion.model_defaults import read_defaults
 from genkit.merge.saving import RECIPE_KEY
 from genkit.runtime.recipe import parse_recipe
 
@@ -39,7 +39,7 @@ def describe_model(name: str) -> dict[str, Any]:
         "zero_terminal_snr": model.zero_snr if model.is_diffusion else None,
         "components": components,
         **_carried(model),
-        "vocabulary": read_card(model).vocabulary,
+        "vocabulary": read_defaults(model).vocabulary,
         "recipe": parse_recipe(recipe, name) if recipe else None,
         "metadata": {key: _unfolded(text) for key, text in metadata.items()},
     }

@@ -142,7 +142,7 @@ class Sweep:
                 )
                 latents = denoise(model, predictor, plan, seed)
             try:
-                image = model.develop(latents)
+                image = model.decode_image(latents)
             except FlaggedError:
                 image = None
             yield ratios, image, model

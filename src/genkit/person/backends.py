@@ -15,7 +15,7 @@ from genkit.person.dior.wardrobe import Outfit
 from genkit.person.photos import Photo
 from genkit.person.posing import Poses
 from genkit.person.runs import Method, Run, open_run
-from genkit.runtime import keeping
+from genkit.runtime import cache
 from genkit.runtime.device import Precision, choose
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture, Recipe, new_recipe
@@ -78,7 +78,7 @@ class BackendChoice:
 
         hardware = choose(self.device, self.dtype)
         load = partial(TryOnModel.load, self.run, hardware)
-        return keeping.kept("tryon", (self.run.identity, hardware), load)
+        return cache.get_or_load("tryon", (self.run.identity, hardware), load)
 
     def poser(self) -> Poser:
         if not self.run:
@@ -89,7 +89,7 @@ class BackendChoice:
 
         hardware = choose(self.device, self.dtype)
         load = partial(PoseModel.load, self.run, hardware)
-        return keeping.kept("pose", (self.run.identity, hardware), load)
+        return cache.get_or_load("pose", (self.run.identity, hardware), load)
 
 
 def one_pose(pose: Poses | None) -> None:

@@ -12,7 +12,7 @@ from genkit.metrics.detection import Edges
 from genkit.person import keypoints
 from genkit.person.keypoints import Joint, Points, Pose
 from genkit.person.parses import Parse
-from genkit.runtime import device, keeping, progress
+from genkit.runtime import cache, device, progress
 from genkit.runtime.device import Hardware, Precision
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.models import public_name
@@ -141,7 +141,7 @@ class Estimators:
 
         hardware = device.choose(self.device)
         try:
-            return keeping.kept("annotator", hardware, partial(Annotator, hardware))
+            return cache.get_or_load("annotator", hardware, partial(Annotator, hardware))
         except GenkitError as error:
             raise _unavailable(error, "") from error
 
@@ -150,7 +150,7 @@ class Estimators:
     ) -> Loaded:
         hardware = self.hardware
         try:
-            return keeping.kept(option, (name, hardware), partial(kind, name, hardware))
+            return cache.get_or_load(option, (name, hardware), partial(kind, name, hardware))
         except GenkitError as error:
             advice = (
                 f" Name another with {option} (docs/people.md lists some), "

@@ -32,7 +32,7 @@ from genkit.qr.search import Candidate, search
 from genkit.qr.settings import KERNEL_SUM, CodeSettings, Guidance, Method, Printing
 from genkit.qr.structure import Level, Role, data_capacity
 from genkit.qr.symbol import Symbol
-from genkit.runtime import keeping
+from genkit.runtime import cache
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture, describe_input
 
@@ -62,7 +62,7 @@ class Painter:
         self._files = model.files + controlnet.describe_files()
         self._scanning_weight = scanning_weight_for(controlnet)
         setup = model.hardware, model.choice.compiled
-        self.controlnet: Any = keeping.kept(
+        self.controlnet: Any = cache.get_or_load(
             "controlnet",
             (controlnet.identity, setup),
             lambda: speed.tuned(
@@ -148,7 +148,7 @@ class Painter:
             predictor = self.predictor(text, plan, grid, symbol, guidance)
             predictor = Guided(model, predictor, grid, symbol, guidance, reference=latents)
             latents = denoise(model, predictor, plan, seed, Start(latents, guidance.strength))
-        image = model.develop(latents)
+        image = model.decode_image(latents)
         errors = float(misread(from_image(image), grid, symbol).mean())
         return Painting(image, first_stage, grid, symbol, plan, errors)
 
@@ -168,7 +168,7 @@ class Painter:
     def _scale(self, guidance: Guidance) -> float:
         if guidance.control_scale is not None:
             return guidance.control_scale
-        return self.model.card.control_scale or _CONTROL_SCALE
+        return self.model.defaults.control_scale or _CONTROL_SCALE
 
 
 def enlarged(painting: Painting) -> tuple[Image.Image, Candidate]:
@@ -198,7 +198,7 @@ def canvas_for(model: Model, size: Size | None, side: int) -> tuple[Size, Grid]:
     """Whole pixels to a module, and modules in step with the latents."""
 
     def holding(module: int) -> int:
-        return -(-module * (side + 2) // model.cell) * model.cell
+        return -(-module * (side + 2) // model.vae_scale_factor) * model.vae_scale_factor
 
     if size is None:
         # A long text gets a larger picture, and past twice the model's size, smaller modules.
@@ -207,8 +207,8 @@ def canvas_for(model: Model, size: Size | None, side: int) -> tuple[Size, Grid]:
     module = min(size) // (side + 2)
     if module < 2:
         raise InputError(f"--size must be at least {holding(2)} on each side to hold this code.")
-    step = min(module, model.cell)
-    module -= module % step if module > 2 * model.cell else 0
+    step = min(module, model.vae_scale_factor)
+    module -= module % step if module > 2 * model.vae_scale_factor else 0
     x, y = (max((length - side * module) // 2 // step * step, module) for length in size)
     return size, Grid(x, y, module, module, side)
 

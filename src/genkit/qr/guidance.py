@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from genkit.diffusion.generate import guide
+from genkit.diffusion.generate import classifier_free_guidance
 from genkit.diffusion.loop import Predictor, Step
 from genkit.diffusion.model import Model
 from genkit.diffusion.text import Conditioning
@@ -55,7 +55,7 @@ def controlled(
             return model.predict(latents, step.timestep, part, **residuals)
 
         with _checkpointed([model.unet, controlnet] if model.choice.low_memory else []):
-            return guide(model, run, guidance)
+            return classifier_free_guidance(model, run, guidance)
 
     return predict
 
@@ -117,7 +117,7 @@ class Guided:
     def __call__(self, latents: Tensor, step: Step) -> Tensor:
         latents = latents.detach().requires_grad_()
         prediction = self.base(latents, step)
-        clean = step.clean(latents, prediction)
+        clean = step.pred_x0(latents, prediction)
         pixels, features = self.perceive(self.model, clean)
         wrong = misread(pixels, self.grid, self.symbol)
         if self.symbol.correctable(wrong) and not wrong[self.symbol.roles != Role.DATA].any():
@@ -132,4 +132,4 @@ class Guided:
         (gradient,) = torch.autograd.grad(total, latents)
         # The same shift of ε, written as a shift of x̂ so that it holds for v-prediction too.
         shift = (1 - step.alpha) / math.sqrt(max(step.alpha, 1e-3)) * gradient
-        return step.implying(latents.detach(), clean.detach() - shift)
+        return step.prediction_for(latents.detach(), clean.detach() - shift)

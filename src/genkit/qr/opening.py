@@ -3,7 +3,7 @@
 from genkit.checkpoint import families
 from genkit.checkpoint.model import ROOT, Checkpoint
 from genkit.checkpoint.reading import RunsOn, open_checkpoint
-from genkit.diffusion.card import CARD_FILE, read_card
+from genkit.diffusion.model_defaults import DEFAULTS_FILE, read_defaults
 from genkit.qr.settings import DEFAULT_CONTROLNET, SCANNING_WEIGHT
 from genkit.runtime.errors import InputError
 
@@ -12,7 +12,7 @@ def open_controlnet(
     model: Checkpoint, name: str | None = None, runs_on: RunsOn | None = None
 ) -> Checkpoint:
     """The named one, or else the model's own companion, or else QR Code Monster."""
-    name = name or read_card(model).controlnet
+    name = name or read_defaults(model).controlnet
     if not name and families.family_of(model) is not families.Family.SD1:
         raise InputError(
             f"QR Code Monster fits SD 1.x, and {model.name} is {families.describe(model)}. "
@@ -34,10 +34,10 @@ def open_controlnet(
 
 
 def scanning_weight_for(controlnet: Checkpoint) -> float:
-    """The λ₁ in its own card, or else the authors'."""
-    weight = controlnet.config(CARD_FILE).get("scanning_weight", SCANNING_WEIGHT)
+    """The λ₁ in its own defaults, or else the authors'."""
+    weight = controlnet.config(DEFAULTS_FILE).get("scanning_weight", SCANNING_WEIGHT)
     if not isinstance(weight, int | float):
         raise InputError(
-            f"{CARD_FILE} in {controlnet.name} is damaged: scanning_weight is not a number."
+            f"{DEFAULTS_FILE} in {controlnet.name} is damaged: scanning_weight is not a number."
         )
     return float(weight)

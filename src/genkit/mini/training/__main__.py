@@ -14,14 +14,14 @@ from diffusers import StableDiffusionPipeline
 from diffusers.models.attention_processor import AttnProcessor
 from safetensors.torch import save_file
 
-from genkit.diffusion.card import CARD_FILE, Card
+from genkit.diffusion.model_defaults import DEFAULTS_FILE, ModelDefaults
 from genkit.mini import JUDGE, judge, words
 from genkit.mini.training import autoencoder, control, detector, networks, people
 from genkit.mini.training.denoiser import Denoiser
 from genkit.mini.training.loop import Schedule, train
 from genkit.runtime.models import BUILT_IN
 
-CARD = Card(
+CARD = ModelDefaults(
     steps=20,
     guidance=3.0,
     controlnet="mini-controlnet",
@@ -74,7 +74,7 @@ def save_model(work: Path, name: str, night: bool) -> None:
     )
     shutil.rmtree(BUILT_IN / name, ignore_errors=True)
     pipeline.save_pretrained(BUILT_IN / name)
-    (BUILT_IN / name / CARD_FILE).write_text(CARD.model_dump_json(indent=2) + "\n")
+    (BUILT_IN / name / DEFAULTS_FILE).write_text(CARD.model_dump_json(indent=2) + "\n")
 
 
 def save_controlnet(work: Path) -> None:
@@ -85,7 +85,7 @@ def save_controlnet(work: Path) -> None:
     train(controlnet, losses, Schedule(1000, 1.5e-3), work / "controlnet.pt")
     folder = BUILT_IN / "mini-controlnet"
     _stored(controlnet).save_pretrained(folder)
-    (folder / CARD_FILE).write_text(json.dumps(CONTROLNET_CARD, indent=2) + "\n")
+    (folder / DEFAULTS_FILE).write_text(json.dumps(CONTROLNET_CARD, indent=2) + "\n")
 
 
 def save_judge(work: Path) -> None:

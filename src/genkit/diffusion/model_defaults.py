@@ -5,11 +5,11 @@ from pydantic import BaseModel, ValidationError
 from genkit.checkpoint.model import Checkpoint
 from genkit.runtime.errors import InputError
 
-CARD_FILE = "genkit.json"
+DEFAULTS_FILE = "genkit.json"
 FORMAT_VERSION = 1
 
 
-class Card(BaseModel, frozen=True):
+class ModelDefaults(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
     steps: int | None = None
     guidance: float | None = None
@@ -19,14 +19,14 @@ class Card(BaseModel, frozen=True):
     vocabulary: list[str] | None = None  # every word that it knows, if it knows only a few
 
 
-def read_card(checkpoint: Checkpoint) -> Card:
+def read_defaults(checkpoint: Checkpoint) -> ModelDefaults:
     try:
-        card = Card.model_validate(checkpoint.config(CARD_FILE))
+        defaults = ModelDefaults.model_validate(checkpoint.config(DEFAULTS_FILE))
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(
-            f"{CARD_FILE} in {checkpoint.name} is damaged: {first['loc'][0]}: {first['msg']}."
+            f"{DEFAULTS_FILE} in {checkpoint.name} is damaged: {first['loc'][0]}: {first['msg']}."
         ) from error
-    if card.version > FORMAT_VERSION:
+    if defaults.version > FORMAT_VERSION:
         raise InputError(f"{checkpoint.name} is from a newer genkit. Upgrade to run it.")
-    return card
+    return defaults

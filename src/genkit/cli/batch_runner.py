@@ -22,7 +22,7 @@ from genkit.cli import console, pictures
 from genkit.cli.command import Invocation, explain
 from genkit.cli.console import Report, StdoutError
 from genkit.cli.invoking import Commands
-from genkit.runtime import device, keeping, output, processes, progress
+from genkit.runtime import cache, device, output, processes, progress
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target
 
@@ -116,7 +116,7 @@ class Runner:
                     advance(1)
                 for unmade in team.gathered(self.unmade):
                     self.unmade = self.unmade | unmade
-                keeping.forget(HEADERS)  # the round may have replaced a model
+                cache.clear(HEADERS)  # the round may have replaced a model
         record.ended()
 
     def _targets(self, invocation: Invocation, attempt: Attempt, waits: bool) -> list[Target]:
