@@ -323,7 +323,7 @@ def test_a_mask_that_cannot_be_followed_is_refused(mask, options, said):
     ("options", "said"),
     [
         ("--width 25", "mm, cm or in"),
-        ("--width 12mm", "needs 18 mm"),
+        ("--width 12mm", "needs 14 mm"),
         ("--dpi 2400", "Lower --dpi"),
         ("--width 25mm --dpi 72", "--dpi is too low"),
         ("--width 2000mm --dpi 600", "megapixels"),

@@ -11,11 +11,14 @@ from skimage.metrics import structural_similarity
 
 from genkit.qr import binarisers, visibility
 from genkit.qr.colour import Colours
+from genkit.qr.composing import composed
 from genkit.qr.grid import LUMA, Grid
 from genkit.qr.lattice import Lattice
 from genkit.qr.logos import Logo
+from genkit.qr.master import Master
 from genkit.qr.rendering import rendered
 from genkit.qr.scanning import scan
+from genkit.qr.settings import CodeSettings
 from tests.conftest import genkit
 
 URL = "https://example.com/genkit"
@@ -129,6 +132,37 @@ def test_a_logo_stays_clean_and_lends_its_colour():
     assert (result == np.array(logo())).all(axis=-1)[figure].mean() > 0.99
     assert record["code"]["ink"] in ("#003049", "#d62828") and record["score"] >= 0.95
     assert Logo.of(photo()) is None
+
+
+def test_a_wide_logo_is_shrunk_and_not_cropped():
+    wide = Image.new("RGB", (1500, 500), "#f4efe1")
+    ImageDraw.Draw(wide).ellipse((10, 10, 490, 490), "#d62828")
+    ImageDraw.Draw(wide).rectangle((520, 100, 1490, 400), "#1d9bf0")
+    result, _ = made(wide, "--size", 600)
+    red, blue = ((result == colour).all(-1) for colour in ((214, 40, 40), (29, 155, 240)))
+    assert red.sum() / blue.sum() == pytest.approx(np.pi * 240**2 / (970 * 300), rel=0.06)
+
+
+def test_a_crop_moves_to_keep_a_face():
+    tall = Image.fromarray(
+        np.vstack([data.astronaut(), data.coffee()[:, :512], data.coffee()[:, :512]])
+    )
+    kept = composed(Master(tall), URL, CodeSettings()).picture
+    assert np.array_equal(np.array(kept)[:100], np.array(tall)[:100]) and kept.size == (512, 512)
+
+
+def test_a_blank_place_on_a_card_gets_an_ordinary_code_that_fits():
+    card = Image.new("RGB", (1050, 600), "#f4efe1")
+    ImageDraw.Draw(card).rectangle((0, 540, 1050, 600), "#14453d")
+    place = "--fit", "whole", "--scale", 0.3, "--at", "0.8,0.5", "--width", "88.9mm"
+    _, record = made(card, *place)
+    assert (record["symbol"]["version"], record["symbol"]["turns"]) == (2, 0)
+    assert record["code"]["standard_padding"] and record["min_width_mm"] < 88.9
+
+
+def test_modules_take_the_inks_of_a_cmyk_logo():
+    master = Master(Image.new("CMYK", (40, 40), (235, 186, 194, 0)))
+    assert master.ink(master.picture.getpixel((0, 0))) == (235, 186, 194, 0)
 
 
 @pytest.mark.parametrize("shape", ["square", "circle", "diamond"])

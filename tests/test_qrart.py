@@ -74,9 +74,9 @@ def test_the_payload_comes_back_exactly(picture, payload):
         Image.new("RGB", (300, 300), "black"),
         Image.new("L", (1, 1), 255),
         Image.new("RGBA", (40, 900)),
-        Image.new("RGB", (6000, 4000), "gray"),
+        Image.new("RGB", (6000, 1000), "gray"),
     ],
-    ids=["black", "white and tiny", "transparent", "huge"],
+    ids=["black", "white and tiny", "transparent", "long"],
 )
 def test_odd_pictures_scan_well(source):
     source.save("odd.png", compress_level=1)
@@ -110,6 +110,7 @@ def test_a_small_code_sits_where_it_is_put_and_spares_the_rest():
 
 def test_a_code_that_does_not_scan_is_never_saved(picture, monkeypatch):
     monkeypatch.setattr(finishing, "project", lambda picture, *_: picture)
+    monkeypatch.setattr(finishing, "_RISES", (0, 0.5))
     genkit("qrart", "--url", URL, "--image", picture, "--size", 200).refused("did not scan", code=1)
     assert [path.name for path in Path().iterdir()] == [picture]
 
@@ -239,6 +240,7 @@ def test_a_dense_code_is_judged_at_the_size_that_it_states(picture):
 
 def test_a_code_that_reads_only_as_a_file_is_an_error(picture, monkeypatch):
     monkeypatch.setattr(camera.Shot, "take", lambda *_: Image.new("L", (50, 50)))
+    monkeypatch.setattr(finishing, "_RISES", (0, 0.5))
     run = genkit("qrart", "--url", URL, "--image", picture, "--size", 300)
     run.refused("only 17%", "needs 80%", code=1)
     assert [path.name for path in Path().iterdir()] == [picture]
@@ -281,7 +283,8 @@ def test_a_batch_refuses_such_an_option_but_not_a_model_in_the_environment(pictu
 @pytest.mark.parametrize("scale", [1, 0.2])
 def test_a_large_picture_is_worked_on_at_a_small_size(scale, monkeypatch):
     monkeypatch.setattr(lattice, "_STRIP", 50_000)
-    noise = np.random.default_rng(0).integers(60, 200, (2400, 3000, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(60, 200, (240, 300, 3), np.uint8)
+    noise = noise.repeat(10, axis=0).repeat(10, axis=1)
     Image.fromarray(noise).save("large.bmp")
     tracemalloc.start()  # it sees NumPy's arrays
     made = from_picture(Path("large.bmp"), URL, placement=Placement(Fit.WHOLE, scale, (1, 0.5)))

@@ -97,7 +97,9 @@ def _printing(
 
 
 def _placement(
-    fit: Annotated[Fit, option(PLACE, "Crop to a square, keep the shape, or pad.")] = Placement.fit,
+    fit: Annotated[
+        Fit, option(PLACE, "Crop to a square, keep the shape, or pad. Auto spares logos and faces.")
+    ] = Placement.fit,
     scale: Annotated[
         float, option(PLACE, "The code's share of the shorter side.")
     ] = Placement.scale,

@@ -17,9 +17,9 @@ _KEPT = 1000.0  # the weight of a pixel that may not change
 PROTECTED = 450.0  # and of one that changes only when error correction has run out
 _LIKELY_WRONG, _SURELY_WRONG = 50, 500  # as the cost of a codeword that may not change
 _MARKER_COST = 0.6  # of a module under a marker, which hides the picture whatever its colour
-_PRICE_OF_CORRECTION = 0.1  # of all of a block's, when it is spent on what is kept
+_PRICE_OF_EXPOSURE = 3.0  # of as many protected codewords again as a block can correct
 _SCATTERED = 0.2  # the share of light modules in a solid dark area
-_PRECIOUS = 2.0  # times the mean weight: faces and lettering
+PRECIOUS = 2.0  # times the mean weight: faces and lettering
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Costs:
     ) -> "Costs":
         lattice = Lattice.around(grid, picture.size)
         rgb, weight = lattice.resample(picture), lattice.resample(Image.fromarray(salient))
-        weight = weight / lattice.inner_means(weight.clip(max=_PRECIOUS**2)).mean()
+        weight = weight / lattice.inner_means(weight.clip(max=PRECIOUS**2)).mean()
         kept = lattice.resample(keep) > 0 if keep else np.zeros(lattice.shape, bool)
         centres = cv2.GaussianBlur(weight + np.float32(_KEPT) * kept, (0, 0), 0.15 * lattice.pitch)
         module_weight = lattice.centres(centres)
@@ -80,7 +80,7 @@ class Costs:
         chosen = np.zeros(symbol.side**2, bool)
         for own, block in zip(self._by_block(symbol), symbol.blocks, strict=True):
             forced = min((own > _LIKELY_WRONG).sum(), strength.protection * block.correctable)
-            dearest = np.argsort(-own, stable=True)
+            dearest = np.argsort(-own, stable=True)[: np.count_nonzero(own)]
             dearest = dearest[: int(max(strength.budget * block.correctable + 1e-6, forced))]
             modules = block.modules.reshape(-1, 8)[dearest]
             # A protected module may yet read right, so its codeword's others are made to.
@@ -91,7 +91,7 @@ class Costs:
     def must_read(self, symbol: Symbol, strength: Strength) -> Bits:
         needed = ~self.given_up(symbol, strength)
         if not strength.framed:  # other scanners count modules by the finders' size
-            needed &= (symbol.roles != Role.TIMING) | (self.module_weight < _PRECIOUS)
+            needed &= (symbol.roles != Role.TIMING) | (self.module_weight < PRECIOUS)
         return needed & (self.module_weight < _KEPT / 2)
 
     def total(self, symbol: Symbol, strength: Strength) -> float:
@@ -100,9 +100,15 @@ class Costs:
         timing = symbol.roles == Role.TIMING
         covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT)) | (timing & strength.framed)
         own = np.where(covered, _MARKER_COST * self.module_weight**1.5 + own / 2, own)
-        own[timing & ~covered] = own[timing & ~covered].clip(max=_PRECIOUS)
+        own[timing & ~covered] = own[timing & ~covered].clip(max=PRECIOUS)
         total = float(own[~self.given_up(symbol, strength)].sum()) / symbol.side**2
-        return total + _PRICE_OF_CORRECTION * self.correction_needed(symbol)
+        # Whatever the estimate says, a protected module is safe only if it may be misread.
+        protected = self.module_weight.ravel() > PROTECTED / 4
+        exposed = max(
+            protected[block.modules].reshape(-1, 8).any(axis=1).sum() / block.correctable
+            for block in symbol.blocks
+        )
+        return total + _PRICE_OF_EXPOSURE * max(float(exposed) - 0.8, 0)
 
 
 def _visibility(colours: Colours, lattice: Lattice) -> Floats:

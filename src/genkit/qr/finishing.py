@@ -83,7 +83,7 @@ def finish(
                 required = max(required * plain.score, least)
             reads = seen.payload == payload and any(seen.as_saved)
             if reads and (not best or _rank(seen) > _rank(best.scan)):
-                best = Finished(artwork, candidate, seen)
+                best, best_strength = Finished(artwork, candidate, seen), strength
             del artwork  # it may be hundreds of megabytes
             patient = level < robustness + _PATIENCE
             if reads and seen.score >= required and (is_complete(seen) or not patient):
@@ -92,6 +92,8 @@ def finish(
     if not best or best.scan.score < least:
         raise _too_large(keep, first.grid) if keep else _unreadable(best, least)
     _advise(best.scan)
+    if best_strength.framed and not strict:
+        progress.notice("To scan, the code needed a white frame and whole timing patterns.")
     return best
 
 
@@ -123,7 +125,7 @@ def _require_room(costs: Costs, symbol: Symbol, keep: Image.Image) -> None:
     if costs.covers_finder(symbol):
         raise InputError(
             "--keep covers a corner that the code needs for a finder pattern: it can spare only "
-            "one. Keep less, or move the code with --scale and --at."
+            "one. What is white in the mask is kept. Keep less, or move the code with --at."
         )
     if costs.correction_needed(symbol, at_least=True) > 1:
         raise _too_large(keep, costs.lattice.grid)
@@ -133,7 +135,7 @@ def _too_large(keep: Image.Image, grid: Grid) -> InputError:
     share = np.asarray(keep.crop(grid.box)).mean()
     return InputError(
         f"--keep is too large: it covers {share:.0%} of the code, and error correction cannot make "
-        "up for that in this picture. Keep less, shorten --url, or move the code with --scale."
+        "up for that. What is white in the mask is kept. Keep less, or shorten --url."
     )
 
 

@@ -32,7 +32,7 @@ class Framing:
         scale = max(scales) if placement.fit is Fit.PAD else min(scales)
         width, height = (max(round(scale * length), 1) for length in shape)
         # A code that fills a crop moves over the picture by taking the crop along.
-        follows = placement.fit is Fit.CROP and placement.scale == 1
+        follows = placement.fit in (Fit.AUTO, Fit.CROP) and placement.scale == 1
         x, y = (
             math.floor(start_at(share, extent, length) if follows else (length - extent) / 2)
             for share, extent, length in zip(

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from genkit.diffusion.settings import Size
+from genkit.qr.composing import composed
 from genkit.qr.finishing import finish
 from genkit.qr.framing import Framing, start_at
 from genkit.qr.grid import Grid
@@ -17,7 +18,8 @@ from genkit.qr.print_file import PrintFile
 from genkit.qr.saliency import saliency
 from genkit.qr.search import Candidate, search, versions_for
 from genkit.qr.settings import CodeSettings, Fit, Placement, Printing
-from genkit.qr.structure import Floats, side_of
+from genkit.qr.structure import Floats, Level, side_of
+from genkit.qr.symbol import smallest_version
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture, describe_input, new_recipe
 
@@ -71,7 +73,7 @@ class PictureJob:
         stays = grid == self._grid(side, centred) and box == self._frame(centred).box
         if stays and self.placement != centred:
             raise InputError("The code has no room to move towards --at. Lower --scale.")
-        kept = self._source.kept if self.placement.fit is Fit.CROP else None
+        kept = self._source.kept if self.placement.fit in (Fit.AUTO, Fit.CROP) else None
         if kept and not kept.crop(box).getbbox():
             raise InputError(f"The crop cuts off all that {self.keep} keeps. Use --at or --fit.")
 
@@ -79,7 +81,8 @@ class PictureJob:
         self.check()
         master = self._framing.applied(self._source)
         logo = Logo.of(master.picture)
-        settings = logo.styled(self.settings) if logo else self.settings
+        place = self._grid(side_of(self._versions[0]))
+        settings = logo.styled(self.settings, place) if logo else self.settings
         settings = settings.for_format(self.printing.format)
         salient = saliency(master.picture)
         for protected in logo.protections(salient) if logo else ():
@@ -118,8 +121,8 @@ class PictureJob:
     def _search(
         self, master: Master, salient: Floats, settings: CodeSettings, protects: bool
     ) -> list[Candidate]:
-        first, *larger = versions_for(self.payload, settings, protects)
-        versions = [first, *(version for version in larger if self._fits(side_of(version)))]
+        wanted = versions_for(self.payload, settings, protects)
+        versions = [one for one in wanted if self._fits(side_of(one))] or self._versions[:1]
         picture, keep = master.picture, master.kept
         return search(self.payload, picture, salient, self._grid, versions, settings, keep)
 
@@ -130,24 +133,41 @@ class PictureJob:
 
     @cached_property
     def _source(self) -> Master:
-        return Master.read(self.path, self.keep)
+        master = Master.read(self.path, self.keep)
+        is_square = not self.size or self.size.width == self.size.height
+        if self.placement == Placement() and is_square and not self.keep:
+            return composed(master, self.payload, self.settings)
+        return master
 
     @cached_property
     def _versions(self) -> list[int]:
-        return versions_for(self.payload, self.settings)
+        """The usual ones, or else the largest that the width has room for."""
+        usual = versions_for(self.payload, self.settings)
+        smaller = range(usual[0], self._least_version - 1, -1)
+        if self.settings.version or self._fits(side_of(usual[0])):
+            return usual
+        return [next((one for one in smaller if self._fits(side_of(one))), self._least_version)]
+
+    @property
+    def _least_version(self) -> int:
+        level, version = self.settings.level or Level.L, self.settings.version
+        return version or smallest_version(self.payload, level)
 
     @cached_property
     def _framing(self) -> Framing:
         return self._frame(self.placement)
 
     def _frame(self, placement: Placement) -> Framing:
-        modules = (side_of(self._versions[0]) + 2 * _BORDER) / placement.scale
-        least = max(_LEAST_SIDE, round(_COMFORTABLE * modules))
+        usual, fewest = (
+            (side_of(version) + 2 * _BORDER) / placement.scale
+            for version in (versions_for(self.payload, self.settings)[0], self._least_version)
+        )
+        least = max(_LEAST_SIDE, round(_COMFORTABLE * usual))
         is_for_print = (
             self.printing.width_mm or self.printing.dpi or (self._source.dpi or 0) >= _PRINT_DPI
         )
         if placement.fit is Fit.WHOLE and is_for_print:  # a card's lettering is not resampled
-            least = round(_ENOUGH * modules)
+            least = round(_ENOUGH * fewest)
         return Framing.of(
             self._source.image.size, placement, self.size, least, self.printing.pixels
         )

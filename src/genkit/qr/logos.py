@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from genkit.qr.artwork import Colour
 from genkit.qr.colour import hex_of, lightness
 from genkit.qr.costs import PROTECTED
+from genkit.qr.grid import Grid
 from genkit.qr.lettering import find_lettering
 from genkit.qr.settings import CodeSettings, Shape
 from genkit.qr.structure import Bits, Floats
@@ -17,13 +20,16 @@ _SIDE = 256
 _FLAT_STEP, _FLAT_SHARE = 3, 0.6  # levels within five pixels, and how much must be so even
 _MAIN_COLOURS, _MAIN_SHARE = 6, 0.75
 _LIGHTEST_INK = 0.25
-_EDGE_STEP = 40  # levels
+_EDGE_STEP = 24  # levels
+_WORDMARK = 2.5  # times as wide as it is high
+_STROKE = 7  # pixels: a drawing's lines are thinner
 
 
 @dataclass(frozen=True)
 class Logo:
-    rgb: np.ndarray
-    colours: list[Floats]  # the main ones, with the background first
+    rgb: np.ndarray  # reduced to a square
+    colours: list[Floats]  # the main ones, the commonest first
+    picture_size: tuple[int, int]
 
     @classmethod
     def of(cls, picture: Image.Image) -> "Logo | None":
@@ -36,23 +42,62 @@ class Logo:
         if not is_flat or counts[main].sum() < _MAIN_SHARE * codes.size:
             return None
         main = main[counts[main] > 0.005 * codes.size]
-        return cls(rgb, [np.median(rgb[codes == coarse[one]], axis=0) / 255 for one in main])
+        colours = [np.median(rgb[codes == coarse[one]], axis=0) / 255 for one in main]
+        return cls(rgb, colours, picture.size)
 
-    def styled(self, settings: CodeSettings) -> CodeSettings:
-        """With crisp modules, by default in the logo's own dark colour."""
+    @cached_property
+    def _corners(self) -> np.ndarray | None:
+        """Their colour, if all four have the same."""
+        corners = self.rgb[:: _SIDE - 1, :: _SIDE - 1].reshape(4, 3)
+        return np.median(corners, axis=0) if np.ptp(corners, axis=0).max() < _EDGE_STEP else None
+
+    @property
+    def background(self) -> Colour:
+        colour = 255 * self.colours[0] if self._corners is None else self._corners
+        return tuple(colour.round().astype(int).tolist())
+
+    @cached_property
+    def _painted(self) -> Bits:
+        painted: Bits = (abs(self.rgb - np.array(self.background)) > _EDGE_STEP).any(axis=-1)
+        return painted
+
+    @cached_property
+    def figure(self) -> Bits:
+        """All that is not background, with what it encloses."""
+        _, regions = cv2.connectedComponents(np.pad(~self._painted, 1, constant_values=1).view("B"))
+        figure: Bits = regions[1:-1, 1:-1] != regions[0, 0]
+        return figure
+
+    @property
+    def is_emblem(self) -> bool:
+        """Solid shapes or lettering on a ground; not a line drawing, and not a page."""
+        painted = self._painted.view(np.uint8)
+        if self._corners is None or not painted.any():
+            return False
+        solid = cv2.morphologyEx(painted, cv2.MORPH_OPEN, np.ones((_STROKE,) * 2, np.uint8)) > 0
+        *_, width, height = cv2.boundingRect(painted)
+        if width * self.picture_size[0] > _WORDMARK * height * self.picture_size[1]:
+            solid |= find_lettering(self.rgb)
+        return bool(solid[self._painted].mean() > 0.5)
+
+    def styled(self, settings: CodeSettings, grid: Grid) -> CodeSettings:
+        """With crisp modules, by default in the logo's own dark colour. Where there is nothing
+        under the code to resemble, it is an ordinary upright one."""
         inks = [colour for colour in self.colours if colour.min() < 0.6] or [np.zeros(3)]
         ink = next((one for one in inks if lightness(one) <= 1.3 * _LIGHTEST_INK), None)
         if ink is None:
             ink = inks[0] * _LIGHTEST_INK / lightness(inks[0])
+        x0, y0, x1, y1 = (np.array(grid.box) * _SIDE / (self.picture_size * 2)).astype(int)
+        if np.ptp(self.rgb[y0 : y1 + 1, x0 : x1 + 1], axis=(0, 1)).max() < _EDGE_STEP:
+            settings = replace(settings, standard_padding=True, rotation=settings.rotation or 0)
         shape = settings.shape or Shape.ROUNDED
         return replace(settings, ink=settings.ink or hex_of(ink), shape=shape)
 
     def protections(self, salient: Floats) -> Iterator[Floats]:
-        """`salient`, with less and less of the logo left to error correction: all that is not
-        background, its outlines, and its lettering."""
-        figure = (abs(self.rgb - 255 * self.colours[0]) > _EDGE_STEP).any(axis=-1)
-        outlines = _steps(self.rgb, 3) > _EDGE_STEP
-        parts: tuple[Bits, ...] = (figure | outlines, outlines, find_lettering(self.rgb))
+        """`salient`, with less and less of the logo left to error correction: all of it, its
+        outlines, and its lettering."""
+        outlines = _steps(self.rgb, 3) > 2 * _EDGE_STEP
+        parts: tuple[Bits, ...] = (self.figure | outlines, outlines, find_lettering(self.rgb))
         for part in parts:
             if part.any():
                 grown = cv2.dilate(part.astype(np.float32), np.ones((3, 3), np.uint8))

@@ -16,6 +16,7 @@ from genkit.runtime.pictures import flatten, read_unconverted
 Box = tuple[int, int, int, int]
 
 WHITE = 255, 255, 255
+_SAMPLES = 256  # to a side, when looking for a colour
 _STRIP = 2**19  # pixels
 _FULL_CHANGE = 96  # levels: from here on, nothing of a pixel's own separation is left
 # Type and codes print black in one ink, since four would have to register.
@@ -69,8 +70,8 @@ class Master:
         """With another sRGB picture in its place. One that is `rescaled` has no known size."""
         return Master(self._from_srgb(picture), self.profile, None if rescaled else self.dpi)
 
-    def framed(self, box: Box) -> "Master":
-        """Cropped to `box`, and with white where that lies outside the picture."""
+    def framed(self, box: Box, fill: Colour | None = None) -> "Master":
+        """Cropped to `box`, and with `fill` or white where that lies outside the picture."""
         if box == (0, 0, *self.image.size):
             return self
 
@@ -80,7 +81,7 @@ class Master:
             return canvas
 
         keep = self.kept and frame(self.kept.convert("L"), 0)
-        return replace(self, image=frame(self.image, self.ink(WHITE)), keep=keep)
+        return replace(self, image=frame(self.image, fill or self.ink(WHITE)), keep=keep)
 
     def resized(self, size: tuple[int, int]) -> "Master":
         """It prints as large as before."""
@@ -90,9 +91,15 @@ class Master:
         return replace(self, image=self.image.resize(size, Image.Resampling.LANCZOS), dpi=dpi)
 
     def ink(self, colour: Colour) -> Colour:
-        """An sRGB colour in the master's own space."""
+        """An sRGB colour in the master's own space: in the picture's own inks, if it has it."""
         if self.image.mode == "CMYK" and colour in _PURE_INKS:
             return _PURE_INKS[colour]
+        shown, own = (
+            np.atleast_3d(np.asarray(image.resize((_SAMPLES,) * 2, Image.Resampling.NEAREST)))
+            for image in (self.picture, self.image)
+        )
+        if len(same := own[(shown == colour).all(axis=-1)]):
+            return tuple(same[len(same) // 2].tolist())
         return tuple(self._from_srgb(Image.new("RGB", (1, 1), colour)).tobytes())
 
     def carrying(self, artwork: Artwork) -> Artwork:

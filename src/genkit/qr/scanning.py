@@ -74,7 +74,7 @@ class Scan:
             "strict_score": None if self.strict_score is None else round(self.strict_score, 3),
             "zoom": round(self.zoom, 2),
             "print_mm": self.print_mm,
-            "decoders": list(decoders.available()),
+            "decoders": list(dict.fromkeys(name for _, name in self.tries)),
         }
 
     def size_needed(self) -> str:

@@ -136,6 +136,7 @@ class Printing:
 
 
 class Fit(StrEnum):
+    AUTO = "auto"
     CROP = "crop"
     WHOLE = "whole"
     PAD = "pad"
@@ -143,7 +144,7 @@ class Fit(StrEnum):
 
 @dataclass(frozen=True)
 class Placement:
-    fit: Fit = Fit.CROP
+    fit: Fit = Fit.AUTO
     scale: float = 1.0  # of the picture's shorter side
     centre: tuple[float, float] = (0.5, 0.5)
 

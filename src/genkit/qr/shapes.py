@@ -9,7 +9,7 @@ from PIL import Image, ImageChops
 
 from genkit.qr.artwork import Artwork, Colour, Mark
 from genkit.qr.colour import Colours
-from genkit.qr.costs import Costs
+from genkit.qr.costs import PRECIOUS, PROTECTED, Costs
 from genkit.qr.grid import LUMA, Grid
 from genkit.qr.markers import marker_centres
 from genkit.qr.pinning import pin
@@ -51,6 +51,7 @@ def shaped(
     # Error correction goes where shapes would really fall, which the estimate may not have seen.
     sizes = _sizes(picture, costs, style, ~covered)
     drawn = np.maximum(costs.module_weight * (sizes > 0), costs.own(symbol))
+    drawn *= costs.module_weight > PRECIOUS  # elsewhere a shape is no blemish
     needed = replace(costs, light=drawn, dark=drawn).must_read(symbol, strength) & ~covered
     sizes = _sizes(picture, costs, style, needed)
     grid = lattice.grid
@@ -62,7 +63,7 @@ def shaped(
         marks = [mark for mark in marks if not keep.crop(mark.box).getbbox()]
     flat = Artwork(picture, tuple(marks)).flattened()
     pinned = flat.copy()
-    pin(pinned, grid, symbol, needed & (sizes == 0))
+    pin(pinned, grid, symbol, needed & (sizes == 0) & (costs.module_weight < PROTECTED / 4))
     specks = ImageChops.difference(flat, pinned).convert("L").point(lambda level: 255 * bool(level))
     return Artwork(Image.composite(pinned, picture, specks), tuple(marks))
 
