@@ -3,11 +3,17 @@
 import json
 from pathlib import Path
 
+from pydantic import BaseModel
+
+from genkit.runtime import versioned_json
 from genkit.runtime.output import Target
-from genkit.runtime.recipe import parse_recipe
 
 SUFFIX = ".flagged"
-FORMAT_VERSION = 1
+
+
+class _Note(BaseModel):
+    version: int = 1
+    method: str
 
 
 def note_for(picture: Path) -> Path:
@@ -16,9 +22,9 @@ def note_for(picture: Path) -> Path:
 
 def mark(picture: Path, method: str) -> None:
     """`method` names its row of the scores."""
-    text = json.dumps({"version": FORMAT_VERSION, "method": method}) + "\n"
+    text = json.dumps(_Note(method=method).model_dump()) + "\n"
     Target(note_for(picture), replace=True).write(lambda path: path.write_text(text))
 
 
 def method_of(note: Path) -> str:
-    return str(parse_recipe(note.read_text(errors="replace"), note).get("method"))
+    return versioned_json.read(_Note, note).method

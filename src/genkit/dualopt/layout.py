@@ -1,15 +1,15 @@
 """Phrases with their boxes: from the command line or a file, and located in the prompt."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from genkit.dualopt import english
+from genkit.runtime import versioned_json
 from genkit.runtime.errors import InputError, require_text
 
 FORMAT_VERSION = 1
@@ -66,24 +66,10 @@ def to_json(boxes: Sequence[Box]) -> dict[str, Any]:
 
 
 def from_json(text: str | bytes, source: object) -> list[Box]:
-    try:
-        content = json.loads(text)
-        parsed = _LayoutFile.model_validate(
-            content if isinstance(content, dict) else {"boxes": content}
-        )
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(
-            f"{source} is not a layout ({'.'.join(map(str, first['loc']))}: {first['msg']}). "
-            'It should be {"boxes": [{"phrase": "a cat", "box": [x0, y0, x1, y1]}]}.'
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{source} is not valid JSON: {error}. `layout --json` prints one."
-        ) from None
-    if parsed.version > FORMAT_VERSION:
-        raise InputError(f"{source} is from a newer genkit. Upgrade to read it.")
-    return parsed.boxes
+    content = versioned_json.parse(text, source, "`layout --json` prints one.")
+    stored = content if isinstance(content, dict) else {"boxes": content}
+    advice = 'It should be {"boxes": [{"phrase": "a cat", "box": [x0, y0, x1, y1]}]}.'
+    return versioned_json.validate(_LayoutFile, stored, source, "is not a layout", advice).boxes
 
 
 def read_layout(path: Path) -> list[Box]:

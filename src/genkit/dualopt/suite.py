@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from genkit.checkpoint.model import Checkpoint
 from genkit.diffusion.opening import SAFETY_CHECKER
 from genkit.diffusion.settings import ModelChoice, Sampling
@@ -17,13 +19,16 @@ from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.planners import rules
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.dualopt.settings import Mixing
-from genkit.runtime import models, progress
+from genkit.runtime import models, progress, versioned_json
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import Destination, slug
-from genkit.runtime.recipe import parse_recipe
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE = "benchmark.json"
+
+
+class _SettingsFile(BaseModel, extra="allow"):
+    version: int = FORMAT_VERSION
 
 
 def seed_for(prompt: str, seed: int) -> int:
@@ -103,7 +108,7 @@ class Suite:
 
     def _earlier(self) -> dict[str, Any] | None:
         path = self.folder / _SETTINGS_FILE
-        return parse_recipe(path.read_text(errors="replace"), path) if path.is_file() else None
+        return versioned_json.read(_SettingsFile, path).model_dump() if path.is_file() else None
 
     def _resumes(self, settings: dict[str, Any]) -> bool:
         if (earlier := self._earlier()) is None:

@@ -1,20 +1,19 @@
 """A training run on disk: `config.json`, `model.safetensors`, and a checkpoint until it ends."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from genkit.person.framing import Staging
-from genkit.runtime import models
+from genkit.runtime import models, versioned_json
 from genkit.runtime.errors import InputError
-from genkit.runtime.text_files import read_text
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 MINIATURES = models.BUILT_IN.with_name("people")
+_BUILT_IN_NAME = MINIATURES / "name.txt"
 NO_FEATURES, SMALL_FEATURES = "none", "timm/resnet18.a1_in1k"  # frozen networks
 
 Method = Literal["pose", "tryon"]
@@ -60,17 +59,17 @@ class Run:
         return self.weights.resolve(), self.weights.stat().st_mtime_ns
 
     def settings(self, kind: type[Settings]) -> Settings:
-        try:
-            return kind.model_validate(self.config.settings)
-        except ValidationError as error:
-            raise _damaged(self.folder, error) from None
+        return versioned_json.validate(kind, self.config.settings, self.folder / CONFIG)
+
+
+def built_in(name: str, method: str) -> Path | None:
+    """The folder of the run that ships under this name, if one does."""
+    return MINIATURES / method if name == _BUILT_IN_NAME.read_text().strip() else None
 
 
 def open_run(name: str, method: Method) -> Run:
-    """A run's folder, a hub id, or `mini`."""
-    if name == "mini":
-        folder = MINIATURES / method
-    else:
+    """A run's folder, a hub id, or a built-in name."""
+    if not (folder := built_in(name, method)):
         folder = models.locate(name, lambda files: [f for f in files if f in (CONFIG, WEIGHTS)])
         if folder.name in (CONFIG, WEIGHTS):
             return open_run(str(folder.absolute().parent), method)
@@ -88,20 +87,7 @@ def read_config(folder: Path) -> RunConfig | None:
     """None if the folder is not a run."""
     if not (folder / CONFIG).is_file():
         return None
-    try:
-        stored = json.loads(read_text(folder / CONFIG, most_megabytes=1))
-        if "method" not in stored:
-            return None
-        if stored["version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} is from a newer genkit. Upgrade to use it.")
-        return RunConfig.model_validate(stored)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise _damaged(folder, error) from None
-
-
-def _damaged(folder: Path, error: Exception) -> InputError:
-    cause = str(error)
-    if isinstance(error, ValidationError):
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    return InputError(f"{folder / CONFIG} is damaged ({cause}).")
+    stored = versioned_json.load(folder / CONFIG)
+    if isinstance(stored, dict | list) and "method" not in stored:
+        return None
+    return versioned_json.validate(RunConfig, stored, folder / CONFIG)

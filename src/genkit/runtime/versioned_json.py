@@ -1,0 +1,44 @@
+"""The one reader of genkit's JSON formats. An error names the file and the damaged field."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from genkit.runtime.errors import InputError
+from genkit.runtime.text_files import read_text
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def read(schema: type[Schema], path: Path) -> Schema:
+    return validate(schema, load(path), path)
+
+
+def load(path: Path) -> Any:
+    return parse(read_text(path, most_megabytes=1), path)
+
+
+def parse(text: str | bytes, source: object, advice: str = "") -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid JSON: {error}. {advice}".strip()) from None
+
+
+def validate(
+    schema: type[Schema], stored: Any, source: object, fault: str = "is damaged", advice: str = ""
+) -> Schema:
+    """The default of the schema's `version` field, if it has one, is the newest that is read."""
+    # First, since a newer format need not fit this schema.
+    match stored, schema.model_fields.get("version"):
+        case {"version": int(version) | float(version)}, known if known and version > known.default:
+            raise InputError(f"{source} is from a newer genkit. Upgrade to read it.")
+    try:
+        return schema.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        cause = f"{field}: {first['msg']}" if field else first["msg"]
+        raise InputError(f"{source} {fault} ({cause}). {advice}".strip()) from None
