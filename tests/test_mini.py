@@ -18,8 +18,10 @@ from genkit.dualopt.settings import Mixing, Mode
 from genkit.metrics.detection import check
 from genkit.mini import words
 from genkit.mini.judge import Judge
-from genkit.mini.training import loop, scenes, sprites
+from genkit.mini.training import __main__ as recipe
+from genkit.mini.training import scenes, sprites
 from genkit.qr.structure import Level
+from genkit.runtime import training
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit
 from tests.test_qr_symbol import plain
@@ -108,10 +110,10 @@ def test_training_resumes_exactly(monkeypatch):
                 raise KeyboardInterrupt
             return {"loss": (network(torch.randn(1, 16, 4, 4)) - rng.random()).square().mean()}
 
-        loop.train(network, losses, loop.Schedule(6, 0.1), Path(path))
+        recipe.train(network, losses, recipe.Schedule(6, 0.1), Path(path))
         return network.weight
 
-    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(training, "_CHECKPOINT_EVERY", 2)
     Path("other").mkdir()
     with pytest.raises(KeyboardInterrupt):
         trained("run.pt", fail_at=4)
@@ -119,13 +121,10 @@ def test_training_resumes_exactly(monkeypatch):
 
 
 def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monkeypatch):
-    from genkit.mini.training import __main__ as recipe
-
+    schedule = recipe.Schedule
     monkeypatch.setattr(recipe, "BUILT_IN", tmp_path)
     monkeypatch.setattr(recipe.judge, "WEIGHTS", tmp_path / "judge.safetensors")
-    monkeypatch.setattr(
-        recipe, "Schedule", lambda steps, *rest, **more: loop.Schedule(1, *rest, **more)
-    )
+    monkeypatch.setattr(recipe, "Schedule", lambda steps, *rest, **more: schedule(1, *rest, **more))
     monkeypatch.setattr(recipe.people.runs, "MINIATURES", tmp_path / "people")
     monkeypatch.setattr(recipe.people, "PEOPLE", (1, 1))
     monkeypatch.setattr(recipe.people, "STEPS", 4)

@@ -5,21 +5,25 @@ import json
 import logging
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any, TypeVar
 
 import torch
 from diffusers import StableDiffusionPipeline
 from diffusers.models.attention_processor import AttnProcessor
 from safetensors.torch import save_file
+from torch import nn
 
 from genkit.diffusion.model_defaults import DEFAULTS_FILE, ModelDefaults
 from genkit.mini import JUDGE, judge, words
 from genkit.mini.training import autoencoder, control, detector, networks, people
 from genkit.mini.training.denoiser import Denoiser
-from genkit.mini.training.loop import Schedule, train
 from genkit.runtime.models import BUILT_IN
+from genkit.runtime.optimiser import Optimiser
+from genkit.runtime.training import Losses, fit
 
 CARD = ModelDefaults(
     steps=20,
@@ -31,7 +35,34 @@ CARD = ModelDefaults(
 )
 CONTROLNET_CARD = {"version": CARD.version, "scanning_weight": 35}
 
+_WARMUP_STEPS = 40
+
 Network = TypeVar("Network")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    rate: float
+    decays: bool = True
+
+    def rate_at(self, step: int) -> float:
+        """Warm up, hold, then fall to zero over the second half."""
+        falling = 2 * (1 - step / self.steps) if self.decays else 1
+        return self.rate * min((step + 1) / _WARMUP_STEPS, 1, falling)
+
+
+def train(
+    model: nn.Module, losses: Callable[[Random], Losses], schedule: Schedule, checkpoint: Path
+) -> None:
+    def losses_at(step: int) -> Losses:
+        rng = Random(f"{checkpoint.stem} {step}")  # so that a resumed run draws the same batches
+        torch.manual_seed(rng.getrandbits(32))
+        return losses(rng)
+
+    model.to(memory_format=torch.channels_last)
+    optimiser = Optimiser(model, betas=(0.9, 0.99), muon=True, clip=1.0)
+    fit(model, optimiser, losses_at, schedule.rate_at, schedule.steps, checkpoint)
 
 
 def _seeded(build: Callable[[], Network]) -> Network:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genkit.mini.training import latent_code, scenes, shading
-from genkit.mini.training.loop import Losses
+from genkit.runtime.training import Losses
 
 BATCH = 8
 _LOG_VARIANCE = -7.0

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from genkit.mini.training import latent_code, scenes, shading
 from genkit.mini.training.denoiser import Denoiser, noised
-from genkit.mini.training.loop import Losses
+from genkit.runtime.training import Losses
 
 BATCH = 16
 

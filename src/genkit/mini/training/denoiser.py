@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from genkit.mini import words
 from genkit.mini.training import latent_code, networks, scenes
-from genkit.mini.training.loop import Losses
 from genkit.mini.training.scenes import Scene
+from genkit.runtime.training import Losses
 
 BATCH = 32
 _BOX_SLOTS = 30

@@ -10,7 +10,7 @@ from torchvision.transforms.v2.functional import gaussian_blur
 from genkit.mini import words
 from genkit.mini.judge import GRID, SIDE, Detector
 from genkit.mini.training import scenes
-from genkit.mini.training.loop import Losses
+from genkit.runtime.training import Losses
 
 BATCH = 24
 _NO_LABEL = -100  # cross_entropy skips these

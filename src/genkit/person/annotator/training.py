@@ -24,13 +24,14 @@ from genkit.person.annotator.views import View, Viewer
 from genkit.person.photos import Photo
 from genkit.runtime.device import Hardware, choose
 from genkit.runtime.optimiser import Optimiser
+from genkit.runtime.training import Losses, fit
 
 # Views of each kind, at `--views 1`.
 _VIEWS = {"whole": 2200, "half_length": 1000, "distant": 600, "no_wearer": 300, "posed": 800}
-_BATCH, _RATE, _WARM_UP, _SAVE_EVERY = 4, 2e-3, 60, 200
+_BATCH, _LR, _WARMUP_STEPS = 4, 2e-3, 60
 _JOINT_WEIGHT, _JOINT_SIGMA = 0.02, 1.3  # the latter in cells of the heatmap
 _AS_CLASS = {"glove": "leftarm", "jumpsuits": "dress"}
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("genkit.annotator")  # `__name__` is `__main__` here
 
 
 def _class_of_label() -> np.ndarray:
@@ -98,19 +99,14 @@ def joint_loss(logits: Tensor, people: Tensor) -> Tensor:
 
 def train(files: list[Path], checkpoint: Path, steps: int, hardware: Hardware) -> Head:
     torch.manual_seed(0)
-    head, first = hardware.holding(Head()), 0
-    optimiser = Optimiser(head, (0.9, 0.98), muon=True, clip=1.0)
-    if checkpoint.exists():
-        stored = torch.load(checkpoint, weights_only=True)
-        head.load_state_dict(stored["head"])
-        optimiser.restore(stored["optimiser"])
-        first = stored["step"]
+    head = hardware.holding(Head())
     by_shape = defaultdict(list)
     for file in files:
         with safe_open(file, "pt") as view:
             by_shape[tuple(view.get_slice("classes").get_shape())].append(file)
-    groups, recent = list(by_shape.values()), []
-    for step in range(first, steps):
+    groups = list(by_shape.values())
+
+    def losses_at(step: int) -> Losses:
         dice = np.random.default_rng(step)
         group = groups[dice.choice(len(groups), p=[len(g) / len(files) for g in groups])]
         views = [load_file(group[n]) for n in dice.integers(len(group), size=_BATCH)]
@@ -119,18 +115,17 @@ def train(files: list[Path], checkpoint: Path, steps: int, hardware: Hardware) -
             features = batch["features"].to(hardware.dtype)
             features = features * F.dropout(torch.ones_like(features[:, :1, :1]), 0.15)
             parse, joints = head(features, batch["pixels"] / 255)
-        losses = parse_loss(parse, batch["classes"]), joint_loss(joints, batch["people"])
-        optimiser.set_rate(_RATE * min((step + 1) / _WARM_UP, 1, (1 - step / steps) / 0.7))
-        optimiser.zero_grad()
-        (losses[0] + _JOINT_WEIGHT * losses[1]).backward()
-        optimiser.step()
-        recent.append([loss.item() for loss in losses])
-        if (step + 1) % _SAVE_EVERY == 0:
-            _log.info("Step %d: parse %.3f, joints %.2f", step + 1, *np.mean(recent, axis=0))
-            recent.clear()
-            state = {"head": head.state_dict(), "optimiser": optimiser.tensors(), "step": step + 1}
-            torch.save(state, checkpoint.with_suffix(".partial"))
-            checkpoint.with_suffix(".partial").replace(checkpoint)
+        return {
+            "parse": parse_loss(parse, batch["classes"]),
+            "joints": _JOINT_WEIGHT * joint_loss(joints, batch["people"]),
+        }
+
+    def lr_at(step: int) -> float:
+        return _LR * min((step + 1) / _WARMUP_STEPS, 1, (1 - step / steps) / 0.7)
+
+    fit(
+        head, Optimiser(head, (0.9, 0.98), muon=True, clip=1.0), losses_at, lr_at, steps, checkpoint
+    )
     return head
 
 
@@ -143,7 +138,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=weights.HEAD)
     asked, hardware = parser.parse_args(), choose()
     logging.basicConfig(format="%(asctime)s %(message)s")
-    _log.setLevel(logging.INFO)
+    logging.getLogger("genkit").setLevel(logging.INFO)
     asked.work.mkdir(parents=True, exist_ok=True)
     files = encode_views(Ccp(asked.data, "train"), asked.work, asked.views, hardware)
     head = train(files, asked.work / f"checkpoint-{asked.steps}.pt", asked.steps, hardware)
