@@ -11,10 +11,10 @@ from PIL import Image
 
 from benchmarks.measuring import row
 from genkit.person import keypoints, parses
+from genkit.person.annotator.augmentation import darker_skin
 from genkit.person.annotator.ccp import Ccp
-from genkit.person.annotator.views import darker_skin
 from genkit.person.estimators import Estimators
-from genkit.person.evaluation.cloth import torso_length
+from genkit.person.evaluation.tryon import torso_length
 from genkit.runtime import cache, progress
 from genkit.runtime.errors import InputError
 from tests.random_models import SHARED

@@ -8,7 +8,7 @@ from genkit.metrics.perception import Perception
 from genkit.metrics.scoring import Inception
 from genkit.person import runs, weights
 from genkit.person.data.sets import DataChoice, open_data
-from genkit.person.frozen import find_backbone
+from genkit.person.feature_extractor import find_backbone
 from genkit.person.pg2 import training
 from genkit.person.pg2.evaluation import evaluate
 from genkit.person.pg2.settings import PRESETS, Preset

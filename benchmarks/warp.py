@@ -21,13 +21,13 @@ from scipy import ndimage
 
 from benchmarks.annotator import CCP, twelve_megapixels
 from benchmarks.measuring import GENKIT, measure, row
-from genkit.mini.figures.stances import Stance
+from genkit.mini.figures.figure import Stance
 from genkit.person import parses, photos
 from genkit.person.annotator.ccp import Ccp
 from genkit.person.dior.wardrobe import Layer, plan_outfit
 from genkit.person.estimators import Estimators
-from genkit.person.evaluation import cloth
-from genkit.person.joint_models import BlazePose
+from genkit.person.evaluation import tryon
+from genkit.person.keypoint_models import BlazePose
 from genkit.person.keypoints import Pose
 from genkit.person.parses import Label, Part
 from genkit.person.posing import Poses
@@ -109,9 +109,9 @@ def cloth_measures():
             refused += 1
             continue
         made, top = fitting.picture.image, donor.parts() == Part.TOP
-        before = cloth.fine_contrast(donor.image, top, cloth.torso_length(donor))
-        after = cloth.fine_contrast(made, fitting.parts == Part.TOP, cloth.torso_length(wearer))
-        if before and before > cloth.PATTERNED and after is not None:
+        before = tryon.fine_contrast(donor.image, top, tryon.torso_length(donor))
+        after = tryon.fine_contrast(made, fitting.parts == Part.TOP, tryon.torso_length(wearer))
+        if before and before > tryon.PATTERNED and after is not None:
             ratios.append(after / before)
         # The skirt of a dress stays, by design.
         old = plan_outfit(wearer, [Layer(Part.TOP, donor)]).wearer.parts() == Part.TOP
@@ -119,17 +119,17 @@ def cloth_measures():
             np.asarray(p.image)[mask].mean(axis=0) for p, mask in ((wearer, old), (donor, top))
         ]
         if np.linalg.norm(np.subtract(*colours)) > 50:
-            left.append(cloth.remaining(made, wearer.image, old))
+            left.append(tryon.remaining(made, wearer.image, old))
         same = (np.asarray(made) == np.asarray(wearer.image)).all(axis=-1)
         rows = np.arange(made.height)[:, None]
         face = (wearer.parse == Label.FACE) & (
-            rows < wearer.points[0, 1] + 0.1 * cloth.torso_length(wearer)
+            rows < wearer.points[0, 1] + 0.1 * tryon.torso_length(wearer)
         )
-        far = ndimage.distance_transform_edt(wearer.parse == 0) > 0.5 * cloth.torso_length(wearer)
+        far = ndimage.distance_transform_edt(wearer.parse == 0) > 0.5 * tryon.torso_length(wearer)
         kept.append(
             [same[m].mean() if m.any() else 1 for m in (face, wearer.parse == Label.HAIR, far)]
         )
-    low, high = cloth.CONTRAST_KEPT
+    low, high = tryon.CONTRAST_KEPT
     row("Pairs", len(chosen), "refused", refused)
     row(
         "Fine contrast kept",
@@ -197,7 +197,7 @@ def arms():
 
 def face_likeness(photo, made):
     """The best correlation of the photo's face with any place in the result, turned up to 20°."""
-    (x, y), half = photo.points[0], 0.11 * cloth.torso_length(photo)
+    (x, y), half = photo.points[0], 0.11 * tryon.torso_length(photo)
     box = x - half, y - half, x + half, y + half
     turned = (
         photo.image.rotate(a, Image.Resampling.BICUBIC, center=(x, y)).crop(box)

@@ -8,8 +8,7 @@ import numpy as np
 from PIL import Image
 
 from genkit.mini.figures.drawing import draw
-from genkit.mini.figures.looks import Garment, Look
-from genkit.mini.figures.stances import Stance
+from genkit.mini.figures.figure import Garment, Look, Stance
 from genkit.person.data import tables
 from genkit.person.data.writing import SplitWriter
 

@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 
 from genkit.metrics import detector
-from genkit.person import joint_models, keypoints, parses
+from genkit.person import keypoint_models, keypoints, parses
 from genkit.person.data.sets import DataChoice, open_data
 from genkit.person.estimators import DETR, SEGFORMER, VITPOSE, Estimators
 from genkit.runtime.errors import InputError
@@ -176,7 +176,7 @@ def test_real_keypoint_models_agree_with_the_data_set(name):
         pytest.skip("BLAZEPOSE does not name pose_landmark_full.tflite")
     if not name.endswith(".tflite"):
         fetched(name)
-    model = joint_models.load(name, Estimators().hardware)
+    model = keypoint_models.load(name, Estimators().hardware)
     test = open_data(DataChoice(CCP), with_parses=True).test
     for picture, parse, shares in zip(test.pictures[:10], test.parses, test.shares, strict=False):
         points = model(Image.open(picture), Image.open(parse).getbbox())

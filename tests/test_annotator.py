@@ -14,10 +14,10 @@ from PIL import Image
 from benchmarks import annotator as benchmark
 from genkit.person import keypoints, parses
 from genkit.person.annotator import dinov2, training, weights
+from genkit.person.annotator.augmentation import Viewer
 from genkit.person.annotator.ccp import UNLABELLED, Ccp
-from genkit.person.annotator.coherence import coherent, plausible
 from genkit.person.annotator.head import CLASSES
-from genkit.person.annotator.views import Viewer
+from genkit.person.annotator.postprocessing import coherent, plausible
 from genkit.person.keypoints import Joint
 from genkit.person.parses import Label
 from genkit.runtime import cache

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from genkit.diffusion.generate import generate
 from genkit.diffusion.loop import denoise
 from genkit.diffusion.settings import Sampler, Sampling
-from genkit.dualopt import losses
+from genkit.dualopt import attention_maps
 from genkit.dualopt.generate import dualopt
 from genkit.dualopt.layout import Box, locate, read_layout
 from genkit.dualopt.predictor import DualOpt
@@ -29,8 +29,10 @@ QUICK = ("-m", "mini", "--steps", 2, "-s", 1)
 
 def test_the_losses_by_hand():
     attention, mask = torch.tensor([[[0.6, 0.2], [0.1, 0.1]]]), torch.tensor([[[1, 0.5], [0, 0]]])
-    assert losses.outside_share(attention, mask).item() == pytest.approx(1 - 0.7)
-    assert losses.inside_shortfall(attention, mask).item() == pytest.approx((0.16 + 0.32) / 1.5)
+    assert attention_maps.outside_share(attention, mask).item() == pytest.approx(1 - 0.7)
+    assert attention_maps.inside_shortfall(attention, mask).item() == pytest.approx(
+        (0.16 + 0.32) / 1.5
+    )
 
 
 _SPANS = st.lists(st.floats(0, 1, width=32), min_size=2, max_size=2).map(sorted)
@@ -38,7 +40,7 @@ _SPANS = st.lists(st.floats(0, 1, width=32), min_size=2, max_size=2).map(sorted)
 
 @given(_SPANS, _SPANS, st.integers(1, 20), st.integers(1, 20))
 def test_a_mask_has_exactly_its_boxs_area(xs, ys, height, width):
-    mask = losses.coverage(torch.tensor([[xs[0], ys[0], xs[1], ys[1]]]), height, width)
+    mask = attention_maps.coverage(torch.tensor([[xs[0], ys[0], xs[1], ys[1]]]), height, width)
     assert mask.mean().item() == pytest.approx((xs[1] - xs[0]) * (ys[1] - ys[0]), abs=1e-5)
 
 
@@ -65,7 +67,7 @@ def test_an_update_moves_attention_into_the_boxes(mini):
             prediction = predictor(latents, step)
             shares.append(
                 sum(
-                    losses.outside_share(a, predictor.masks)
+                    attention_maps.outside_share(a, predictor.masks)
                     for a in predictor.moments[-1].attention
                 )
             )

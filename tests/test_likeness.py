@@ -4,7 +4,7 @@ import scipy.linalg
 import torch
 
 from genkit.metrics import perception
-from genkit.metrics.likeness import Tally
+from genkit.metrics.image_metrics import Tally
 from genkit.runtime.device import Precision, choose
 from genkit.runtime.errors import GenkitError
 from tests.conftest import fetched, genkit

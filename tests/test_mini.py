@@ -19,7 +19,7 @@ from genkit.metrics.detection import check
 from genkit.mini import words
 from genkit.mini.judge import Judge
 from genkit.mini.training import __main__ as recipe
-from genkit.mini.training import scenes, sprites
+from genkit.mini.training import scenes
 from genkit.qr.structure import Level
 from genkit.runtime import training
 from genkit.runtime.models import BUILT_IN
@@ -81,9 +81,9 @@ def test_the_vae_carries_qr_modules(mini):
 @pytest.fixture
 def font():
     try:
-        sprites.sprite("cat", None, 16)
+        scenes.sprite("cat", None, 16)
     except OSError:
-        pytest.skip(f"{sprites.FONT} is not installed")
+        pytest.skip(f"{scenes.FONT} is not installed")
 
 
 def test_the_judge_is_right_on_unseen_scenes_and_sees_nothing_in_a_blur(font):

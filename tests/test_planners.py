@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from genkit.dualopt.layout import Box, locate
-from genkit.dualopt.planners import chat, lexicon
+from genkit.dualopt.planners import lexicon
 from genkit.dualopt.planners.choosing import Planner
 from genkit.runtime.errors import InputError
 from tests import planner_scores
@@ -292,7 +292,10 @@ def test_a_server_that_does_not_say_which_setting_is_asked_with_none(endpoint):
 
 def test_a_busy_server_is_asked_again_when_it_says(endpoint, monkeypatch):
     waits = []
-    monkeypatch.setattr(chat, "time", SimpleNamespace(time=lambda: 1e9, sleep=waits.append))
+    monkeypatch.setattr(
+        "genkit.dualopt.planners.endpoint.time",
+        SimpleNamespace(time=lambda: 1e9, sleep=waits.append),
+    )
     at_a_date = 503, {"Retry-After": formatdate(1e9 + 7, usegmt=True)}, {}
     assert endpoint((429, {"Retry-After": "3"}, {}), at_a_date, 429, GOOD)[0].ok
     assert waits == [3, 7, 4]

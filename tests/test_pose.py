@@ -156,14 +156,14 @@ def test_eval_shows_that_the_miniature_uses_both_its_inputs(figures):
 
 @needs_shared
 def test_the_baselines_on_ward_are_the_published_ones():
-    from genkit.metrics import likeness
-    from genkit.person.data.people import as_levels, read_people
+    from genkit.metrics import image_metrics
+    from genkit.person.data.samples import as_levels, read_people
     from genkit.person.data.sets import DataChoice, open_data
 
     test = open_data(DataChoice(SHARED / "data/people/ward")).test
     pair = [as_levels(read_people(test, side, (64, 128), "cpu").pictures) for side in test.pairs.T]
-    assert np.mean(likeness.ssim(*pair)) == pytest.approx(0.311, abs=0.001)
-    assert np.mean(likeness.l1(*pair)) == pytest.approx(0.140, abs=0.001)
+    assert np.mean(image_metrics.ssim(*pair)) == pytest.approx(0.311, abs=0.001)
+    assert np.mean(image_metrics.l1(*pair)) == pytest.approx(0.140, abs=0.001)
 
 
 @pytest.mark.parametrize(

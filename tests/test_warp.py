@@ -8,10 +8,10 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from genkit.mini.figures.stances import Stance
+from genkit.mini.figures.figure import Stance
 from genkit.person import keypoints, parses
 from genkit.person.estimators import Estimators
-from genkit.person.evaluation import cloth
+from genkit.person.evaluation import tryon
 from genkit.person.keypoints import Pose, write_pose
 from genkit.person.parses import Label, Part
 from genkit.person.warp import backend
@@ -66,13 +66,13 @@ def test_stripes_keep_their_contrast_and_old_ones_leave_no_print():
     wearer, donor = saved("a", top=GREEN), saved("b", OPEN_ARMS, top=garment(RED, "stripes"))
     made = Image.open(run("--top", "b.png").path)
     after, before = (
-        cloth.fine_contrast(image, of.parts() == Part.TOP, cloth.torso_length(of))
+        tryon.fine_contrast(image, of.parts() == Part.TOP, tryon.torso_length(of))
         for image, of in ((made, wearer), (donor.image, donor))
     )
     assert 0.7 < after / before < 1.4
     plain = Image.open(genkit("tryon", "run", "b.png", "--top", "a.png").path)
     trunk = ndimage.binary_erosion(donor.parts() == Part.TOP, iterations=5)
-    assert cloth.fine_contrast(plain, trunk, cloth.torso_length(donor)) < 0.1 * before
+    assert tryon.fine_contrast(plain, trunk, tryon.torso_length(donor)) < 0.1 * before
 
 
 def test_the_new_top_is_lit_as_the_wearer_is():
@@ -278,9 +278,9 @@ def test_eval_scores_the_warp(figures):
 
 def test_a_blur_loses_fine_contrast():
     donor = saved("a", top=garment(RED, "stripes"))
-    top, torso = donor.parts() == Part.TOP, cloth.torso_length(donor)
+    top, torso = donor.parts() == Part.TOP, tryon.torso_length(donor)
     smeared = donor.image.resize((22, 32)).resize(donor.image.size)
-    assert cloth.fine_contrast(smeared, top, torso) < 0.2 * cloth.fine_contrast(
+    assert tryon.fine_contrast(smeared, top, torso) < 0.2 * tryon.fine_contrast(
         donor.image, top, torso
     )
 

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genkit.person.keypoints import Joint
-from genkit.person.warp import filling, masks
+from genkit.person.warp import inpainting, masks
 from genkit.person.warp.body import ARM, Body
 from genkit.person.warp.charts import LimbChart, Outline, TrunkChart
-from genkit.person.warp.retargeting import retargeted
+from genkit.person.warp.reposing import retargeted
 from tests.people import JUMPING, STANDING
 
 angles, lengths = st.floats(-3.1, 3.1), st.floats(0.7, 1.2)
@@ -53,7 +53,7 @@ def test_stripes_go_on_across_a_hole(period, zoom):
     hole = np.zeros(stripes.shape[:2], bool)
     hole[45 * zoom : 80 * zoom, 40 * zoom : 85 * zoom] = True
     damaged = np.where(hole[..., None], 0, stripes).astype(np.float32)
-    filled = filling.patch_fill(damaged, ~hole, hole, 20 * zoom)
+    filled = inpainting.patch_fill(damaged, ~hole, hole, 20 * zoom)
     np.testing.assert_array_equal(filled[~hole], stripes[~hole])
     assert np.abs(filled - stripes)[hole].mean() < 10
 

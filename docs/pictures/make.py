@@ -13,8 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from genkit.cli.app import app
 from genkit.mini.figures.drawing import draw
-from genkit.mini.figures.looks import Garment, Look
-from genkit.mini.figures.stances import CANVAS, Stance
+from genkit.mini.figures.figure import CANVAS, Garment, Look, Stance
 from genkit.person.data.writing import SplitWriter
 from genkit.person.keypoints import Pose, write_pose
 from genkit.runtime.sheet import labelled_grid

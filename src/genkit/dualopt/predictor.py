@@ -12,9 +12,9 @@ from genkit.diffusion.generate import NEGATIVE, POSITIVE, classifier_free_guidan
 from genkit.diffusion.loop import Step
 from genkit.diffusion.model import Model, Plan
 from genkit.diffusion.prompt import parse_prompt
-from genkit.dualopt import losses
+from genkit.dualopt import attention_maps
+from genkit.dualopt.attention_maps import AttentionProbe
 from genkit.dualopt.layout import MOST_BOXES, Box, locate
-from genkit.dualopt.probe import AttentionProbe
 from genkit.dualopt.settings import FAST_SHARE, Mixing, step_size
 
 _LOSS_SCALE = 256  # keeps fp16 gradients from vanishing; dividing by the RMS undoes it
@@ -49,7 +49,7 @@ class DualOpt:
         width, height = (side // model.vae_scale_factor for side in plan.size)
         self.coefficients = torch.zeros(2, 1, height, width, device=device)  # C_text, C_layout
         edges = torch.tensor([box.box for box in boxes], device=device)
-        each = losses.coverage(edges, *self.probe.grid(self.coefficients))
+        each = attention_maps.coverage(edges, *self.probe.grid(self.coefficients))
         self.masks = torch.stack([each[[s == span for s in spans]].amax(0) for span in distinct])
         self._slots = _slots(edges, model.text.phrases([box.phrase for box in boxes]))
 
@@ -104,8 +104,10 @@ class DualOpt:
             trial = step.ddim(latents, torch.lerp(layout, text, coefficients.softmax(0)[0]))
             by_token = self.probe.read(partial(self.run, trial, step, grounded, POSITIVE))
             attention = (self.tokens @ by_token.T).view_as(self.masks)
-            loss = losses.outside_share(attention, self.masks)
-            (_LOSS_SCALE * (loss + losses.inside_shortfall(attention, self.masks))).backward()
+            loss = attention_maps.outside_share(attention, self.masks)
+            (
+                _LOSS_SCALE * (loss + attention_maps.inside_shortfall(attention, self.masks))
+            ).backward()
             seen.append(attention.detach())
         assert coefficients.grad is not None
         return coefficients.grad, torch.stack(seen)

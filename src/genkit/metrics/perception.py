@@ -12,7 +12,7 @@ from torchmetrics.functional.image.lpips import _LPIPS
 from torchmetrics.image.fid import FrechetInceptionDistance, NoTrainInceptionV3
 from torchmetrics.image.inception import InceptionScore
 
-from genkit.metrics import backbones
+from genkit.metrics import timm_models
 from genkit.metrics.scoring import Inception
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
@@ -41,7 +41,7 @@ class Perception:
         if inception is not Inception.NONE and not self._original:
             with self._trying("is_tv and fid_tv"):
                 self._ported = hardware.holding(
-                    backbones.create(*backbones.find(TORCHVISION_INCEPTION))
+                    timm_models.create(*timm_models.find(TORCHVISION_INCEPTION))
                 )
 
     @contextmanager
@@ -109,7 +109,7 @@ def fid(made: Tensor, real: Tensor) -> float:
 
 
 def _lpips() -> nn.Module:
-    trained = backbones.create(*backbones.find(VGG)).features.state_dict()
+    trained = timm_models.create(*timm_models.find(VGG)).features.state_dict()
     network = _LPIPS(net="vgg", pnet_rand=True)  # its own download is from another host
     slices = network.net.state_dict()
     network.net.load_state_dict({key: trained[key.partition(".")[2]] for key in slices})

@@ -95,8 +95,8 @@ class Scorer:
     def _load(self, role: str, name: str) -> Any:
         if role == "detector" and name in self._built_in:
             return self._built_in[name]()
+        from genkit.metrics.clip_score import Captioner, Clip
         from genkit.metrics.detector import PretrainedDetector
-        from genkit.metrics.similarity import Captioner, Clip
 
         kinds = {"detector": PretrainedDetector, "clip": Clip, "captioner": Captioner}
         return kinds[role](name, device.choose(self._networks.device, device.Precision.FP32))

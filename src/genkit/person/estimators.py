@@ -55,10 +55,10 @@ class Estimators:
             self._last[:] = image, self._annotator().annotate(image, _whole(box))
             pose: Pose = self._last[1].pose
         else:
-            from genkit.person import joint_models
+            from genkit.person import keypoint_models
 
             find = self._loaded(
-                joint_models.load, self.keypoint_model, "--keypoint-model", "keypoints.json"
+                keypoint_models.load, self.keypoint_model, "--keypoint-model", "keypoints.json"
             )
             pose = Pose(find(image, box), image.size)
         if keypoints.seen(pose.points).sum() < keypoints.FEWEST_JOINTS:

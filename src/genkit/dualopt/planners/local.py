@@ -17,7 +17,7 @@ from genkit.checkpoint.reading import open_checkpoint
 from genkit.dualopt import english
 from genkit.dualopt.layout import MOST_BOXES, Box
 from genkit.dualopt.planners import lexicon
-from genkit.dualopt.planners.briefing import conversation
+from genkit.dualopt.planners.few_shot import conversation
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import GenkitError, InputError
 

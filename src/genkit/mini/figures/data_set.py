@@ -5,8 +5,7 @@ from pathlib import Path
 from random import Random
 
 from genkit.mini.figures.drawing import draw
-from genkit.mini.figures.looks import Look
-from genkit.mini.figures.stances import Stance
+from genkit.mini.figures.figure import Look, Stance
 from genkit.person.data import tables
 from genkit.person.data.sets import ANSWER_COLUMNS
 from genkit.person.data.writing import SplitWriter

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from genkit.mini.figures.looks import Colour, Garment, Look, blend
-from genkit.mini.figures.stances import CANVAS, SIDES, Limb, Stance
+from genkit.mini.figures.figure import CANVAS, SIDES, Colour, Garment, Limb, Look, Stance, blend
 from genkit.person.parses import LIP, resized
 from genkit.person.photos import Photo
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from genkit.mini.training import latent_code, scenes, shading
+from genkit.mini.training import autoencoder, scenes
 from genkit.mini.training.denoiser import Denoiser, noised
 from genkit.runtime.training import Losses
 
@@ -15,9 +15,9 @@ BATCH = 16
 
 def losses(controlnet: Any, frozen: Denoiser, rng: Random) -> Losses:
     batch = [scenes.random_scene(rng) for _ in range(BATCH)]
-    maps = torch.stack([shading.random_map(rng) for _ in batch])
-    pictures = shading.shade(torch.stack([scenes.paint(scene) for scene in batch]), maps)
-    noisy, timesteps, velocity = noised(latent_code.encode(pictures), frozen.scheduler, True)
+    maps = torch.stack([scenes.random_map(rng) for _ in batch])
+    pictures = scenes.shade(torch.stack([scenes.paint(scene) for scene in batch]), maps)
+    noisy, timesteps, velocity = noised(autoencoder.fixed_latents(pictures), frozen.scheduler, True)
     captions = [scenes.caption(scene, rng) if rng.random() > 0.1 else "" for scene in batch]
     with torch.autocast("cpu", torch.bfloat16):
         text = frozen.embed(captions).last_hidden_state

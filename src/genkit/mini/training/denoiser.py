@@ -9,7 +9,7 @@ from diffusers.models.attention_processor import AttnProcessor
 from torch import Tensor, nn
 
 from genkit.mini import words
-from genkit.mini.training import latent_code, networks, scenes
+from genkit.mini.training import autoencoder, networks, scenes
 from genkit.mini.training.scenes import Scene
 from genkit.runtime.training import Losses
 
@@ -61,7 +61,9 @@ class Denoiser(nn.Module):
 
     def losses(self, rng: Random, for_detail: bool, night: bool = False) -> Losses:
         batch = [scenes.random_scene(rng) for _ in range(BATCH)]
-        latents = latent_code.encode(torch.stack([scenes.paint(scene, night) for scene in batch]))
+        latents = autoencoder.fixed_latents(
+            torch.stack([scenes.paint(scene, night) for scene in batch])
+        )
         labels = torch.stack([scenes.label_cells(scene, _CELLS) for scene in batch]).flatten(2)
         noisy, timesteps, velocity = noised(latents, self.scheduler, for_detail)
         with_boxes = rng.random() < 0.5

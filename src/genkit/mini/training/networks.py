@@ -7,7 +7,7 @@ from tokenizers import pre_tokenizers
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from genkit.mini import words
-from genkit.mini.training import latent_code
+from genkit.mini.training import autoencoder
 from genkit.mini.training.scenes import CELL, SIDE
 
 TEXT_WIDTH = 64
@@ -53,8 +53,8 @@ def text_encoder() -> Any:
 def unet() -> Any:
     model = UNet2DConditionModel(
         sample_size=SIDE // CELL,
-        in_channels=latent_code.CHANNELS,
-        out_channels=latent_code.CHANNELS,
+        in_channels=autoencoder.LATENT_CHANNELS,
+        out_channels=autoencoder.LATENT_CHANNELS,
         block_out_channels=(64, 96),
         layers_per_block=1,
         down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
@@ -83,7 +83,7 @@ def vae() -> Any:
         down_block_types=("DownEncoderBlock2D",) * 3,
         up_block_types=("UpDecoderBlock2D",) * 3,
         block_out_channels=(16, 32, 48),
-        latent_channels=latent_code.CHANNELS,
+        latent_channels=autoencoder.LATENT_CHANNELS,
         norm_num_groups=2,
         sample_size=SIDE,
         scaling_factor=1.0,

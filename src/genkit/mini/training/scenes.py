@@ -1,24 +1,33 @@
-"""Random captioned scenes: up to three sprites on a sky and a ground."""
+"""Random captioned scenes: up to three sprites on a sky and a ground, and brightness maps.
+
+The sprites are from Noto Color Emoji (Google, SIL Open Font License).
+"""
 
 import string
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 
 import numpy as np
 import torch
-from PIL import Image
+import torch.nn.functional as F
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from genkit.dualopt import prompt_sets
 from genkit.mini import words
-from genkit.mini.training.sprites import sprite
+from genkit.mini.words import COLOURS, SUBJECTS
 
 SIDE = 64
 CELL = 4  # sprites sit on the latent grid, so each size has one code to learn and comes out crisp
 _SPRITE_SIDES = {1: (24, 32, 40, 48, 48), 2: (20, 24, 28, 28, 32), 3: (16, 20, 20, 24, 28)}
 
 Box = tuple[float, float, float, float]
+FONT = "NotoColorEmoji.ttf"
+_BITMAP_SIZE = 109  # the only size that the font holds
+_EMOJI = dict(zip(SUBJECTS, "🐱🐶🐦🐻🦁🐴🐘🐵🐸🐢🐰🐭🎒👓👑🧳🪑🎈🎀🚗🥣 ⏰🍎", strict=True))
+_PULL = 0.42  # how far black or white in the map draws a scene towards itself
 
 
 @dataclass(frozen=True)
@@ -148,3 +157,56 @@ def label_cells(scene: Scene, cells: int) -> Tensor:
         label = [[number], [figure.subject_label], [figure.colour_label]]
         labels[:, np.outer(rows, columns)] = label
     return torch.from_numpy(labels)
+
+
+@cache
+def sprite(subject: str, colour: str | None, side: int) -> Image.Image:
+    """A square RGBA picture of the subject, repainted if a colour is given."""
+    drawing = _drawing(subject)
+    if colour:
+        drawing = _repaint(drawing, colour)
+    return ImageOps.pad(drawing, (side, side), Image.Resampling.LANCZOS)
+
+
+@cache
+def _drawing(subject: str) -> Image.Image:
+    canvas = Image.new("RGBA", (140, 140))
+    draw = ImageDraw.Draw(canvas)
+    if subject == "bench":  # Unicode has none
+        for x in (16, 104):
+            draw.rectangle((x, 20, x + 12, 112), fill=(85, 60, 45))
+        for y in (22, 46):
+            draw.rounded_rectangle((6, y, 126, y + 15), 4, fill=(190, 125, 65))
+        draw.rounded_rectangle((0, 72, 132, 88), 4, fill=(215, 150, 85))
+    else:
+        font = ImageFont.truetype(FONT, _BITMAP_SIZE)
+        draw.text((0, 0), _EMOJI[subject], font=font, embedded_color=True)
+    return canvas.crop(canvas.getbbox())
+
+
+def _repaint(drawing: Image.Image, colour: str) -> Image.Image:
+    grey, alpha = np.moveaxis(np.asarray(drawing.convert("LA"), dtype=np.float32), -1, 0)
+    shading = grey - np.median(grey[alpha > 128])
+    rgb = np.array(COLOURS[colour]) + 0.7 * shading[..., None]
+    return Image.fromarray(np.dstack([rgb, alpha]).clip(0, 255).astype(np.uint8))
+
+
+def random_map(rng: Random) -> Tensor:
+    """(1, SIDE, SIDE) in [0, 1]: QR-like squares or smooth light, on a neutral grey."""
+    square = rng.choice((2, 2, 2, 2, 4, 8))
+    field = torch.rand(1, 1, SIDE // square, SIDE // square)
+    if rng.random() < 0.15:
+        return F.interpolate(field[..., :6, :6], SIDE, mode="bicubic")[0].clamp(0, 1)
+    # Steered symbols have large even areas, so the odds of a light square vary over the map.
+    odds = F.interpolate(torch.rand(1, 1, 4, 4), field.shape[-1], mode="bilinear")
+    light = field < 0.5 + (odds - 0.5) * rng.choice((0, 1, 3))
+    squares = F.interpolate(light.float(), SIDE)[0]
+    top, bottom, left, right = (rng.choice((0, 2, 2, 4, 6)) for _ in range(4))
+    inner = squares[:, top : SIDE - bottom, left : SIDE - right]
+    return F.pad(inner, (left, right, top, bottom), value=rng.choice((0.5, 0.5, 1.0)))
+
+
+def shade(picture: Tensor, brightness: Tensor) -> Tensor:
+    """Lighten the picture where the map is above mid-grey, and darken it where below."""
+    signed = 2 * brightness - 1
+    return picture + _PULL * signed.abs() * (signed.sign() - picture)

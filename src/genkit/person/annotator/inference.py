@@ -12,10 +12,9 @@ from torch import Tensor
 
 from genkit.person import keypoints, parses
 from genkit.person.annotator import weights
-from genkit.person.annotator.coherence import coherent, plausible
 from genkit.person.annotator.dinov2 import Dinov2
-from genkit.person.annotator.grabcut import snapped
 from genkit.person.annotator.head import CELL, CLASSES, Head
+from genkit.person.annotator.postprocessing import coherent, plausible, snapped
 from genkit.person.keypoints import Joint, Points, Pose
 from genkit.person.parses import Label, Parse
 from genkit.person.warp import masks

@@ -17,10 +17,10 @@ from torch import Tensor
 
 from genkit.person import parses
 from genkit.person.annotator import weights
+from genkit.person.annotator.augmentation import View, Viewer
 from genkit.person.annotator.ccp import UNLABELLED, Ccp
 from genkit.person.annotator.dinov2 import Dinov2
 from genkit.person.annotator.head import CELL, CLASSES, JOINT_STRIDE, PARSE_STRIDE, Head
-from genkit.person.annotator.views import View, Viewer
 from genkit.person.photos import Photo
 from genkit.runtime.device import Hardware, choose
 from genkit.runtime.optimiser import Optimiser

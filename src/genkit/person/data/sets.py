@@ -1,6 +1,8 @@
-"""A data set, found and checked. It holds names and keypoints; pictures stay on the disk."""
+"""A data set, checked for mistakes that would train a useless model. Pictures stay on the disk."""
 
+import filecmp
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from genkit.person import keypoints, parses
-from genkit.person.data import checks, tables
+from genkit.person.data import tables
 from genkit.person.data.files import DEEPEST, Files
-from genkit.person.keypoints import Extent, Points
+from genkit.person.keypoints import Extent, Points, seen, torso
 from genkit.person.parses import Labels
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
@@ -21,6 +23,10 @@ from genkit.runtime.pictures import upright_size
 ANSWER_COLUMNS = ("person", "donor", "tucked", "untucked")  # of *-answers-test.csv
 _DEEPFASHION_FRAME = (176, 256)
 _PARSES_CHECKED = 50
+_PERSON = re.compile(r"^(\d{4})_c\d|id_?(\d{8})")  # Market-1501's names, and DeepFashion's
+_SLACK = 0.03  # of a side
+_STRAY_SHARE = 0.04  # estimators do put the odd joint outside the picture
+_SMALLEST_REACH = 0.55  # someone in a data set has a joint past the middle
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,7 @@ def open_data(choice: DataChoice, with_parses: bool = False) -> DataSet:
     files = Files(choice.folder)
     train, test = (_split(files, name, choice, with_parses) for name in ("train", "test"))
     if train and test:
-        checks.require_separate_people(train.pictures, test.pictures)
+        require_separate_people(train.pictures, test.pictures)
     return DataSet(choice.folder.resolve().name, files, train, test)
 
 
@@ -115,7 +121,7 @@ def _split(files: Files, name: str, choice: DataChoice, with_parses: bool) -> Sp
         raise InputError(f"{table} holds no keypoint: every entry is -1.")
     sizes = _sizes(pictures)
     points, frames = _framed(points, sizes, table, choice.keypoint_frame)
-    checks.require_fitting_keypoints(points, frames, table or files.root)
+    require_fitting_keypoints(points, frames, table or files.root)
     split = Split(
         list(annotations),
         pictures,
@@ -198,3 +204,42 @@ def _parsed(split: Split, files: Files, labels: Labels | None) -> Split:
     return replace(
         split, parses=paths, labels=max(Labels, key=lambda one: (votes[one], one is labels))
     )
+
+
+def require_fitting_keypoints(points: Points, frames: NDArray[np.int_], source: Path) -> None:
+    """`points` (n, 18, 2) must lie upright in `frames` (n, 2), and fill them."""
+    across, down = np.abs(np.diff(torso(points), axis=-2))[:, 0].T
+    if np.sum(across > down) > 2 * np.sum(across < down):
+        raise InputError(
+            f"The people in {source} lie on their sides, so x and y look swapped. "
+            "The columns are name:keypoints_y:keypoints_x, with y first."
+        )
+    shares = (points / frames[:, None])[seen(points)]
+    strays = ((shares < -_SLACK) | (shares > 1 + _SLACK)).any(axis=1).mean()
+    if strays > _STRAY_SHARE or (shares.max(axis=0) < _SMALLEST_REACH).all():
+        reach = "x = {:.0f} and y = {:.0f}".format(*np.nanpercentile(points, 99.9, axis=(0, 1)))
+        frame = "{:.0f}x{:.0f}".format(*np.median(frames, axis=0))
+        raise InputError(
+            f"The keypoints in {source} reach {reach}, which does not fit a frame of {frame}. "
+            "Say what size of picture they were measured on, with --keypoint-frame WIDTHxHEIGHT."
+        )
+
+
+def require_separate_people(train: Sequence[Path], test: Sequence[Path]) -> None:
+    shared = sorted(_people(train) & _people(test))
+    by_name = {path.name: path for path in train}
+    shared += [p.name for p in test if p.name in by_name and filecmp.cmp(p, by_name[p.name], False)]
+    if shared:
+        raise InputError(
+            f"The same people are in both train and test ({progress.some(shared)}), so the test "
+            "would flatter the model. Keep each person in one split."
+        )
+
+
+def person_in(picture: Path) -> str | None:
+    found = _PERSON.search(picture.name) or _PERSON.search(picture.parent.name)
+    return (found[1] or found[2]) if found else None
+
+
+def _people(pictures: Sequence[Path]) -> set[str]:
+    return {person for picture in pictures if (person := person_in(picture))}

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from genkit.person import backends, keypoints, weights
 from genkit.person.backends import Fitting
-from genkit.person.data.people import as_images
+from genkit.person.data.samples import as_images
 from genkit.person.dior import outfits
 from genkit.person.dior.networks import DiOr
 from genkit.person.dior.outfits import Drawing, Fit
@@ -23,8 +23,8 @@ from genkit.person.framing import Frame
 from genkit.person.parses import GARMENTS, Part
 from genkit.person.photos import Photo
 from genkit.person.posing import Poses
+from genkit.person.preprocessing import Studio
 from genkit.person.runs import Run
-from genkit.person.trained import Studio
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from genkit.metrics import likeness
-from genkit.metrics.likeness import Tally
+from genkit.metrics import image_metrics
+from genkit.metrics.image_metrics import Tally
 from genkit.metrics.perception import Perception
 from genkit.person import parses
-from genkit.person.data import people
-from genkit.person.data.people import as_levels
+from genkit.person.data import samples
+from genkit.person.data.samples import as_levels
 from genkit.person.data.sets import DataSet
 from genkit.person.dior import outfits
 from genkit.person.dior.dressing import TryOnModel
@@ -19,7 +19,7 @@ from genkit.person.evaluation.measuring import Rows
 
 def mask_iou(made: NDArray[np.uint8], real: NDArray[np.uint8]) -> list[float]:
     """The mean over the garments and hair that the person shows; nothing if they show none."""
-    each = [likeness.overlap(made == part, real == part) for part in parses.worn(real)]
+    each = [image_metrics.overlap(made == part, real == part) for part in parses.worn(real)]
     return [float(np.mean(each))] if each else []
 
 
@@ -36,7 +36,7 @@ def redrawn(
     tallies = {name: Tally(perception) for name in names}
     for numbers, sampled in measuring.in_batches("Redrawing", len(cases), sample):
         source, target = (
-            people.read_people(split, side, studio.size, studio.hardware.device)
+            samples.read_people(split, side, studio.size, studio.hardware.device)
             for side in cases[numbers].T
         )
         with studio.hardware.autocast():

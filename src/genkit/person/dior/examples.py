@@ -4,8 +4,7 @@ import numpy as np
 import torch
 
 from genkit.person import keypoints
-from genkit.person.data.people import People, Sitter, read_sitter
-from genkit.person.data.recolouring import varied
+from genkit.person.data.samples import People, Sitter, read_sitter, varied
 from genkit.person.data.sets import Split
 from genkit.person.dior.settings import TryOnSettings
 from genkit.person.dior.warping import rescaled, shrunk, skeleton_flow, warp

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from genkit.person import maps
-from genkit.person.data.people import People
+from genkit.person.data.samples import People
 from genkit.person.dior.flow import FlowEstimator, InstanceNorm, convolution, pose_maps
 from genkit.person.dior.segments import STRIDE, Segment, SegmentEncoder, mask_head
 from genkit.person.dior.settings import TryOnSettings

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genkit.person import keypoints, parses
-from genkit.person.data.people import People
+from genkit.person.data.samples import People
 from genkit.person.dior.networks import DiOr
 from genkit.person.dior.segments import Segment
 from genkit.person.dior.warping import below_waist, on_trunk

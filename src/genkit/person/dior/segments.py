@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from genkit.person.dior.settings import Safe, TryOnSettings
 from genkit.person.dior.warping import filled, warp
-from genkit.person.frozen import Frozen
+from genkit.person.feature_extractor import Frozen
 from genkit.person.parses import Part
 
 STRIDE = 4

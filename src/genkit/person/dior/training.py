@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from genkit.person.data import people
-from genkit.person.data.people import People
+from genkit.person.data import samples
+from genkit.person.data.samples import People
 from genkit.person.data.sets import DataSet
 from genkit.person.dior import flow, losses, outfits
 from genkit.person.dior.examples import Examples
 from genkit.person.dior.networks import DiOr, patch_discriminator
 from genkit.person.dior.settings import TryOnSettings
-from genkit.person.frozen import Backbone, Frozen, Pixels, find_backbone
+from genkit.person.feature_extractor import Backbone, Frozen, Pixels, find_backbone
 from genkit.person.parses import Part
 from genkit.person.training import trainer
-from genkit.person.training.course import Course, Lessons, Losses, Stage, annealed, steady, warmed
 from genkit.person.training.job import Job
+from genkit.person.training.spec import Course, Lessons, Losses, Stage, annealed, steady, warmed
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError
 from genkit.runtime.models import public_name
@@ -153,7 +153,7 @@ class Lesson:
         """People redrawn in the next one's pose, and in the next one's top."""
         numbers = np.linspace(0, len(self.shown.names) - 1, _SAMPLES).astype(int)
         wearers, others = (
-            people.read_people(self.shown, some, self.settings.size, self.device)
+            samples.read_people(self.shown, some, self.settings.size, self.device)
             for some in (numbers, np.roll(numbers, -1))
         )
         order, draw = outfits.orders(wearers), partial(outfits.draw, self.model, wearers, wearers)
@@ -164,4 +164,4 @@ class Lesson:
             "next pose": draw(others.points, order).pictures,
             "next top": draw(wearers.points, swapped, [(Part.TOP, others)]).pictures,
         }
-        return labelled_grid([people.as_images(row) for row in rows.values()], [], list(rows))
+        return labelled_grid([samples.as_images(row) for row in rows.values()], [], list(rows))

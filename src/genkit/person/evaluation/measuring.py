@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from genkit.metrics.likeness import Tally
+from genkit.metrics.image_metrics import Tally
 from genkit.person import keypoints, parses
-from genkit.person.data import people
-from genkit.person.data.people import People
+from genkit.person.data import samples
+from genkit.person.data.samples import People
 from genkit.person.data.sets import DataSet, Split
 from genkit.person.parses import Part
 from genkit.person.photos import Photo
-from genkit.person.trained import Studio
+from genkit.person.preprocessing import Studio
 from genkit.runtime import progress
 from genkit.runtime.pictures import read_picture
 
@@ -74,7 +74,7 @@ def average_person(data: DataSet, studio: Studio) -> People:
     numbers = spread(len(split.names), _AVERAGED)
     total, votes = torch.zeros(1, device=device), torch.zeros(1, device=device)
     for some in np.array_split(numbers, -(-len(numbers) // _BATCH)):
-        batch = people.read_people(split, some, studio.size, device)
+        batch = samples.read_people(split, some, studio.size, device)
         total = total + batch.pictures.sum(0, keepdim=True)
         votes = votes + torch.nn.functional.one_hot(batch.parts, len(Part)).sum(0, keepdim=True)
     return People(total / len(numbers), batch.points[:1], votes.argmax(-1))

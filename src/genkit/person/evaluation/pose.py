@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from PIL import Image
 
-from genkit.metrics.likeness import Tally
+from genkit.metrics.image_metrics import Tally
 from genkit.metrics.perception import Perception
 from genkit.person.backends import Poser
 from genkit.person.data.sets import DataSet

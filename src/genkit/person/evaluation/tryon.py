@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from scipy import ndimage
 
-from genkit.metrics import likeness
-from genkit.metrics.likeness import Tally
+from genkit.metrics import image_metrics
+from genkit.metrics.image_metrics import Tally
 from genkit.metrics.perception import Perception
 from genkit.person import keypoints, parses
 from genkit.person.backends import Dresser, Fitting
@@ -16,7 +17,7 @@ from genkit.person.data.sets import ANSWER_COLUMNS, DataSet, Split
 from genkit.person.dior.dressing import TryOnModel
 from genkit.person.dior.evaluation import redrawn
 from genkit.person.dior.wardrobe import Layer, Outfit, plan_outfit
-from genkit.person.evaluation import cloth, measuring
+from genkit.person.evaluation import measuring
 from genkit.person.evaluation.measuring import Evaluation, Rows
 from genkit.person.parses import Part
 from genkit.person.photos import Photo
@@ -27,6 +28,12 @@ from genkit.runtime.sheet import labelled_grid
 
 _DONORS_EACH = 3
 _COLOURS_DIFFER = 50  # the distance between two mean colours, in levels of red, green and blue
+Mask = NDArray[np.bool_]
+
+PATTERNED = 8.0  # levels of fine contrast
+CONTRAST_KEPT = (0.7, 1.4)
+_FINE = 0.02  # of the torso's length: the σ below which detail counts as fine
+_SAME = 2  # levels
 
 
 def evaluate(
@@ -126,20 +133,20 @@ def swap_measures(
     """`top` is where the new one lies. A measure that does not apply is an empty list."""
     colour = _top_colour(made, wearer)
     own, other = (np.linalg.norm(colour - _top_colour(p.image, p)) for p in (wearer, donor))
-    before = cloth.fine_contrast(donor.image, donor.parts() == Part.TOP, cloth.torso_length(donor))
-    after = cloth.fine_contrast(made, top, cloth.torso_length(wearer))
-    ratios = [after / before] if after is not None and before and before > cloth.PATTERNED else []
-    low, high = cloth.CONTRAST_KEPT
+    before = fine_contrast(donor.image, donor.parts() == Part.TOP, torso_length(donor))
+    after = fine_contrast(made, top, torso_length(wearer))
+    ratios = [after / before] if after is not None and before and before > PATTERNED else []
+    low, high = CONTRAST_KEPT
     return {
         "donors_colour": [float(other < own)],
         "fine_contrast": ratios,
         "contrast_kept": [float(low <= ratio <= high) for ratio in ratios],
-        "old_remaining": [cloth.remaining(made, wearer.image, wearer.parts() == Part.TOP)],
+        "old_remaining": [remaining(made, wearer.image, wearer.parts() == Part.TOP)],
     }
 
 
 def _error(image: Image.Image, answer: Photo, inside: NDArray[np.bool_]) -> float:
-    return likeness.l1(
+    return image_metrics.l1(
         measuring.as_batch(image),
         measuring.as_batch(answer.image),
         torch.from_numpy(inside)[None, None],
@@ -171,10 +178,30 @@ def _against_answers(model: Dresser, split: Split, cases: NDArray[np.int_]) -> R
                 for tally, (image, mask) in zip(tallies.values(), outputs, strict=True):
                     tally.note(
                         garment_l1=[_error(image, answer, top)],
-                        mask_iou=[likeness.overlap(mask, top)],
+                        mask_iou=[image_metrics.overlap(mask, top)],
                         right_tuck=[
                             float(_error(image, answer, waist) < _error(image, other, waist))
                         ],
                     )
             advance(1)
     return measuring.rows("try-on in a new pose", tallies)
+
+
+def torso_length(photo: Photo) -> float:
+    return float(np.linalg.norm(np.diff(keypoints.torso(photo.points), axis=0)))
+
+
+def fine_contrast(image: Image.Image, mask: Mask, torso: float) -> float | None:
+    """The root mean square of the fine detail in grey, away from the garment's edge."""
+    if not np.isfinite(torso):
+        return None
+    grey, sigma = np.asarray(image.convert("L"), np.float32), _FINE * torso
+    inner = ndimage.distance_transform_edt(mask) > 1.5 * sigma
+    detail = (grey - ndimage.gaussian_filter(grey, sigma))[inner]
+    return float(np.sqrt(np.mean(detail**2))) if detail.size > (0.15 * torso) ** 2 else None
+
+
+def remaining(made: Image.Image, photo: Image.Image, old: Mask) -> float:
+    """The share of the old garment's pixels that still have their value."""
+    change = np.abs(np.asarray(made.convert("RGB"), int) - np.asarray(photo))[old]
+    return float((change.max(axis=-1) <= _SAME).mean())

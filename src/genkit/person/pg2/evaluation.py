@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from genkit.metrics import likeness
-from genkit.metrics.likeness import Tally
+from genkit.metrics import image_metrics
+from genkit.metrics.image_metrics import Tally
 from genkit.metrics.perception import Perception
 from genkit.person import maps
-from genkit.person.data import checks, people
-from genkit.person.data.people import People, as_levels
+from genkit.person.data import samples, sets
+from genkit.person.data.samples import People, as_levels
 from genkit.person.data.sets import DataSet, Split
 from genkit.person.evaluation import measuring
 from genkit.person.evaluation.measuring import Evaluation
@@ -36,7 +36,7 @@ def evaluate(
 
     def outputs(numbers: NDArray[np.int_]) -> tuple[People, dict[str, Tensor]]:
         source, target, stranger, elsewhere = (
-            people.read_people(split, column, studio.size, studio.hardware.device)
+            samples.read_people(split, column, studio.size, studio.hardware.device)
             for column in (*pairs[numbers].T, *others[numbers].T)
         )
         coarse, made = model.stages(source.pictures, target.points)
@@ -55,7 +55,7 @@ def evaluate(
             _measure(tally, as_levels(rows[row]), target, sampled)
     target, rows = outputs(measuring.spread(len(pairs), measuring.SHEET_COLUMNS))
     shown = {"source": rows["copy of the source"], "G1": rows["G1 alone"], "model": rows["model"]}
-    sheet = [*map(people.as_images, [*shown.values(), target.pictures])]
+    sheet = [*map(samples.as_images, [*shown.values(), target.pictures])]
     return Evaluation(
         [{"row": row, **tally.result()} for row, tally in tallies.items()],
         labelled_grid(sheet, [], [*shown, "target"]),
@@ -67,8 +67,8 @@ def _measure(tally: Tally, made: Tensor, target: People, sampled: Tensor) -> Non
     mask = maps.pose_mask(target.points, shape).byte()
     tally.compare(made, real, sampled)
     tally.note(
-        mask_ssim=likeness.ssim(made * mask, real * mask),
-        edges=likeness.edge_strength(made),
+        mask_ssim=image_metrics.ssim(made * mask, real * mask),
+        edges=image_metrics.edge_strength(made),
         chest_colour=_colour_error(made, real, target.points),
     )
     tally.collect("is", made[sampled])
@@ -86,7 +86,7 @@ def _colour_error(made: Tensor, real: Tensor, points: Tensor) -> list[float]:
 
 
 def _who(split: Split, pairs: NDArray[np.int_]) -> list[str]:
-    return [checks.person_in(split.pictures[n]) or str(n) for n in pairs[:, 0]]
+    return [sets.person_in(split.pictures[n]) or str(n) for n in pairs[:, 0]]
 
 
 def _of_other_people(split: Split, pairs: NDArray[np.int_]) -> NDArray[np.int_]:

@@ -9,16 +9,15 @@ from PIL import Image
 from torch import Tensor, nn
 
 from genkit.person import maps
-from genkit.person.data import people
-from genkit.person.data.people import People, Sitter
-from genkit.person.data.recolouring import varied
+from genkit.person.data import samples
+from genkit.person.data.samples import People, Sitter, varied
 from genkit.person.data.sets import DataSet
-from genkit.person.frozen import Backbone, Frozen, find_backbone
+from genkit.person.feature_extractor import Backbone, Frozen, find_backbone
 from genkit.person.pg2.networks import PG2, Discriminator
 from genkit.person.pg2.settings import PoseSettings
 from genkit.person.training import trainer
-from genkit.person.training.course import Course, Lessons, Stage, annealed, steady
 from genkit.person.training.job import Job
+from genkit.person.training.spec import Course, Lessons, Stage, annealed, steady
 from genkit.runtime.device import Hardware
 from genkit.runtime.models import public_name
 from genkit.runtime.optimiser import Optimiser
@@ -86,7 +85,7 @@ class Lesson:
 
     def pair(self, dice: np.random.Generator) -> list[Sitter]:
         numbers = self.split.pairs[dice.integers(len(self.split.pairs))]
-        sitters = [people.read_sitter(self.split, n, self.settings.size) for n in numbers]
+        sitters = [samples.read_sitter(self.split, n, self.settings.size) for n in numbers]
         return varied(sitters, dice, self.settings.hurried)
 
     def coarse(self, batch: Sequence[People]) -> Lessons:
@@ -122,7 +121,7 @@ class Lesson:
     def samples(self) -> Image.Image:
         pairs = self.shown.pairs[:: -(-len(self.shown.pairs) // _SAMPLES)]
         source, target = (
-            people.read_people(self.shown, side, self.settings.size, self.device)
+            samples.read_people(self.shown, side, self.settings.size, self.device)
             for side in pairs.T
         )
         coarse = self.model.coarse(source.pictures, target.points)
@@ -132,6 +131,6 @@ class Lesson:
             self.model.refine(source.pictures, coarse),
             target.pictures,
         )
-        first, *rest = map(people.as_images, pictures)
+        first, *rest = map(samples.as_images, pictures)
         labels = ["source", "pose", "G1", "G1 + G2", "target"]
-        return labelled_grid([first, people.skeletons(target), *rest], [], labels)
+        return labelled_grid([first, samples.skeletons(target), *rest], [], labels)

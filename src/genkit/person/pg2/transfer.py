@@ -8,13 +8,13 @@ from PIL import Image
 from torch import Tensor
 
 from genkit.person import backends, keypoints, weights
-from genkit.person.data.people import as_images
+from genkit.person.data.samples import as_images
 from genkit.person.pg2.networks import PG2
 from genkit.person.pg2.settings import PoseSettings
 from genkit.person.photos import Photo
 from genkit.person.posing import Poses
+from genkit.person.preprocessing import Studio
 from genkit.person.runs import Run
-from genkit.person.trained import Studio
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.recipe import Picture

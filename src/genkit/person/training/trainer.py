@@ -3,27 +3,36 @@
 import itertools
 import json
 import math
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
 
 from genkit.person import runs, weights
-from genkit.person.data.people import People
+from genkit.person.data.samples import People, Sitter
 from genkit.person.runs import RunConfig
-from genkit.person.training import feeding
-from genkit.person.training.course import Course, Stage
 from genkit.person.training.job import Job
-from genkit.person.training.journal import Journal
+from genkit.person.training.spec import Course, Stage
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware, accelerated
 from genkit.runtime.errors import GenkitError, InputError
+from genkit.runtime.output import Target
 
 _MOST_GRIDS = 40
+_PREFETCH = 4
+_STEPS_A_POINT = 10
 
 
 @dataclass
@@ -117,7 +126,7 @@ class _Trainer:
         rows = range(
             self.accelerator.process_index, self.course.batch, self.accelerator.num_processes
         )
-        batches = feeding.batches(stage.example, (self.asked.seed, number), first, rows)
+        batches = _prefetch_batches(stage.example, (self.asked.seed, number), first, rows)
         title = f"Stage {number + 1} of {len(self.course.stages)}, {stage.name}"
         with closing(batches), progress.task(title, end - start) as advance:
             advance(self._spent() - start)
@@ -211,3 +220,54 @@ class _Trainer:
         self.standing = Standing(**json.loads(state["standing"]))
         if self.accelerator.scaler and (scaler := json.loads(state["scaler"])):
             self.accelerator.scaler.load_state_dict(scaler)
+
+
+def _prefetch_batches(
+    example: Callable[[np.random.Generator], Sequence[Sitter]],
+    seeds: Sequence[int],
+    first_step: int,
+    rows: range,
+) -> Generator[list[Sequence[Sitter]]]:
+    """This process's `rows`, by role. A row depends only on the seeds, the step and its number."""
+
+    def read(step: int) -> list[Sequence[Sitter]]:
+        examples = [example(np.random.default_rng([*seeds, step, row])) for row in rows]
+        return list(zip(*examples, strict=True))
+
+    pool, steps = ThreadPoolExecutor(_PREFETCH), itertools.count(first_step)
+    try:
+        waiting = deque(pool.submit(read, next(steps)) for _ in range(_PREFETCH))
+        while True:
+            yield waiting.popleft().result()
+            waiting.append(pool.submit(read, next(steps)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Journal:
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self._folder = folder
+        # Points written after the last checkpoint of a killed run are about to be made again.
+        self._board = SummaryWriter(folder / "logs", purge_step=first_step + 1, flush_secs=10)
+        self._values: dict[str, list[float]] = defaultdict(list)
+
+    def note(self, step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self._values[name].append(value)
+        if step % _STEPS_A_POINT == 0:
+            self._plot(step)
+
+    def show(self, step: int, grid: Image.Image) -> None:
+        self._plot(step)
+        path = self._folder / "samples" / f"step-{step:07}.png"
+        Target(path, replace=True).write(partial(grid.save, format="PNG", compress_level=3))
+        self._board.add_image("samples", np.asarray(grid), step, dataformats="HWC")
+        self._board.flush()
+
+    def close(self) -> None:
+        self._board.close()
+
+    def _plot(self, step: int) -> None:
+        for name, values in self._values.items():
+            self._board.add_scalar(name, statistics.fmean(values), step)
+        self._values.clear()

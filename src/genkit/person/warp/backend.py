@@ -16,8 +16,7 @@ from genkit.person.warp import checks, dressing, masks
 from genkit.person.warp.body import Body
 from genkit.person.warp.canvas import Canvas
 from genkit.person.warp.figure import Figure
-from genkit.person.warp.reposing import ROOM, Puppet
-from genkit.person.warp.retargeting import retargeted
+from genkit.person.warp.reposing import ROOM, Puppet, retargeted
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.recipe import Picture, Recipe

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from genkit.person.parses import Parse
-from genkit.person.warp import filling, masks
+from genkit.person.warp import inpainting, masks
 from genkit.person.warp.figure import Crop
 from genkit.person.warp.masks import Field, Mask, Places
 
@@ -70,8 +70,8 @@ class Canvas:
         crop = self.crop
         known = ~(hole | masks.dilated(self.labels > 0, crop.px(0.015)))
         seen = hole & (sum(visibility(pieces)) < 0.98)
-        fill = filling.patch_fill(crop.pixels, known, seen, crop.px(_PATCH), level=True)
-        fill = filling.joined(fill, crop.pixels, known, crop.px(0.06))
+        fill = inpainting.patch_fill(crop.pixels, known, seen, crop.px(_PATCH), level=True)
+        fill = inpainting.joined(fill, crop.pixels, known, crop.px(0.06))
         window = self._window(hole, 3)
         self._blend(window, self._painted(fill, window), self._alpha(hole, window))
         self.labels[hole], self.opacity[hole] = 0, 0
@@ -180,7 +180,7 @@ class Canvas:
         if not known.any():
             typical = source.pixels[texture.known] if texture.known.any() else source.pixels[0]
             return np.asarray(np.zeros_like(colours) + np.median(typical, axis=0))
-        return filling.patch_fill(colours, known, hole, self.crop.px(_PATCH) * zoom)
+        return inpainting.patch_fill(colours, known, hole, self.crop.px(_PATCH) * zoom)
 
 
 def completed(crop: Crop, known: Mask, hole: Mask) -> Crop:

@@ -1,4 +1,4 @@
-"""Try-on by warping: take off what goes, then lay skin and garments from the innermost out."""
+"""Try-on by warping: erase what goes, then composite skin and garments from the innermost out."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from genkit.person import parses
 from genkit.person.dior.wardrobe import Layer, Outfit, own_order
 from genkit.person.parses import GARMENTS, Label, Part
-from genkit.person.warp import canvas, checks, flat, hair, light, masks, undressing
+from genkit.person.warp import canvas, checks, flat, hair, light, masks
 from genkit.person.warp.bare import BareBody
 from genkit.person.warp.body import WAIST, WRIST
 from genkit.person.warp.canvas import Canvas, Piece, Texture
@@ -20,6 +20,7 @@ from genkit.person.warp.masks import Field, Mask
 from genkit.person.warp.skin import Skin
 
 _MEETS = 0.22  # a top this far short of the bottom is lengthened to meet it
+_RIM = 0.016  # torso lengths past a parse's edge that still have the old garment's colour
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class _Dresser:
         if self._skirt_is_covered():
             self.kept.remove(Part.BOTTOM)
         self.light, self.shoulders = light.shading(wearer), shoulders_of(wearer)
-        self.gone = undressing.gone_with(wearer, self._taken_off()) | self._inside_sleeves()
+        self.gone = gone_with(wearer, self._taken_off()) | self._inside_sleeves()
         self.front = wearer.face | wearer.having(Label.HAT) | wearer.carried & ~self.gone
         self.bare = BareBody(wearer, self.gone, Skin(wearer, self.gone, self.light[0]))
 
@@ -223,3 +224,40 @@ class _Dresser:
             return replace(piece, alpha=alpha)
         shadow = canvas.shadow_of(cover.astype(np.float32), self.wearer.crop)
         return replace(piece, alpha=alpha, shade=piece.shade * (1 - 0.28 * shadow))
+
+
+def gone_with(wearer: Figure, removed: Mask) -> Mask:
+    """With a rim, and whatever the parse missed of it. The face never goes."""
+    px, hair = wearer.crop.px, wearer.parts == Part.HAIR
+    removed = removed | _remnants(wearer, removed & ~hair)
+    rim = masks.dilated(removed, px(_RIM)) & (wearer.labels == 0)
+    rim |= masks.dilated(removed, px(_RIM / 2)) & ~(hair | wearer.carried) | removed
+    if (removed & hair).sum() > 0.5 * hair.sum():  # stray strands
+        rim |= masks.dilated(hair, px(0.04)) & (wearer.labels == 0)
+    return np.asarray(rim & ~wearer.face & ~wearer.having(Label.HAT))
+
+
+def _remnants(wearer: Figure, removed: Mask) -> Mask:
+    """Cuffs, hems, collars, and cloth between strands of hair, known by their colour."""
+    px, found = wearer.crop.px, np.zeros_like(removed)
+    inner, distance = masks.eroded(removed, px(0.015)), masks.distance_from(removed) / px(1)
+    kinds = (
+        (wearer.labels == 0, 0.06, 8),
+        (wearer.having(*parses.SKIN), 0.06, 8),
+        (wearer.parts == Part.BOTTOM, 0.06, 8),
+        (wearer.parts == Part.HAIR, 0.03, 4),
+        (wearer.carried, 0.03, 4),
+    )
+    for kind, reach, odds in kinds if inner.any() else ():
+        beyond = kind & (distance > reach) & (distance < reach + 0.2)
+        if beyond.any():
+            found |= (
+                kind & (distance <= reach) & masks.likelier(wearer.crop.pixels, inner, beyond, odds)
+            )
+    hair = (wearer.parts == Part.HAIR) & (distance < 0.2)
+    if inner.any() and (hair & (distance > 0.04)).any():  # in its shadow, only the hue tells
+        hues = 255 * (wearer.crop.pixels + 6) / (wearer.crop.pixels.max(axis=-1, keepdims=True) + 6)
+        found |= (
+            hair & (distance <= 0.04) & masks.likelier(hues, inner, hair & (distance > 0.04), 12)
+        )
+    return masks.grown(removed, found & (masks.blurred(found | removed, px(0.008)) > 0.55))

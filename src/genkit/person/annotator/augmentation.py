@@ -18,8 +18,7 @@ from genkit.person.parses import Label, Parse
 from genkit.person.photos import Photo
 from genkit.person.warp.body import ARM, LEG, Body
 from genkit.person.warp.figure import Figure
-from genkit.person.warp.reposing import Puppet
-from genkit.person.warp.retargeting import retargeted
+from genkit.person.warp.reposing import Puppet, retargeted
 
 TALL, SQUARE = (18 * CELL, 36 * CELL), (25 * CELL, 25 * CELL)
 Pixels = NDArray[np.float32]

@@ -1,4 +1,4 @@
-"""How like the real pictures the made ones are. Pictures are (n, 3, height, width), uint8."""
+"""SSIM, L1 and IoU against the real pictures. Pictures are (n, 3, height, width), uint8."""
 
 import statistics
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Filling a hole from patches of what is around it, so that a pattern goes on across it."""
+"""Patch-based inpainting, so that a pattern goes on across a hole."""
 
 import cv2
 import numpy as np

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
-from genkit.person.data.people import People, Sitter
+from genkit.person.data.samples import People, Sitter
 from genkit.runtime.optimiser import Optimiser
 
 Losses = dict[str, Tensor]

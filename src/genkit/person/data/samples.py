@@ -1,4 +1,4 @@
-"""People as tensors, at a model's size."""
+"""People at a model's size: samples, their augmentation, and batches of tensors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +14,9 @@ from genkit.person.data.sets import Split
 from genkit.person.keypoints import Extent, Points
 from genkit.runtime.errors import GenkitError
 from genkit.runtime.pictures import read_picture
+
+_SHARE = 0.6
+_SPREAD = 38  # levels
 
 
 class Sitter(NamedTuple):
@@ -80,3 +83,25 @@ def skeletons(people: People) -> list[Image.Image]:
     height, width = people.pictures.shape[-2:]
     blank = Image.new("RGB", (width, height))
     return [keypoints.draw_skeleton(points, blank) for points in people.points.cpu().numpy()]
+
+
+def varied(sitters: list[Sitter], dice: np.random.Generator, recolour: bool) -> list[Sitter]:
+    """The same mirroring and the same new colours for all of them."""
+    if dice.random() < 0.5:
+        sitters = [sitter.mirrored() for sitter in sitters]
+    if recolour and dice.random() < _SHARE:
+        channels, curves = dice.permutation(3), _curves(dice)
+        sitters = [
+            sitter._replace(
+                pixels=np.dstack([curves[c].take(sitter.pixels[..., c]) for c in channels])
+            )
+            for sitter in sitters
+        ]
+    return sitters
+
+
+def _curves(dice: np.random.Generator) -> NDArray[np.uint8]:
+    """A tone curve a channel. Darks and lights get different tints, so grey clothes get colours."""
+    knots, levels = np.linspace(0, 255, 4), np.arange(256)
+    bent = [np.interp(levels, knots, knots + dice.normal(0, _SPREAD, 4)) for _ in range(3)]
+    return np.clip(bent, 0, 255).round().astype(np.uint8)

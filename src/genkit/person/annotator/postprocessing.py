@@ -1,21 +1,26 @@
-"""One label for one garment. Where the network is unsure of the kind, it hedges patch by patch."""
+"""Mending the network's parse: one label for one garment, and exact edges by GrabCut."""
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from scipy import ndimage
 
 from genkit.person import keypoints
 from genkit.person.annotator.head import CLASSES
 from genkit.person.keypoints import Points
 from genkit.person.parses import Label, Parse
+from genkit.person.warp import masks
+from genkit.person.warp.masks import Field, Mask
 
 Floats = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 
 _CLOTHES = [CLASSES.index(name) for name in ("upperclothes", "dress", "coat", "pants", "skirt")]
 _SAME_CLOTH = 0.8  # the Bhattacharyya coefficient of two regions' colours
 _PLAUSIBLE = 0.15  # the mean probability, in one region, of its neighbour's label
 _SMALLEST = 30  # cells
+_SIDE = 400
+_MOST_CHANGE = 0.12  # of its area. More, and colour has taken a print for the backdrop
 
 
 def coherent(probabilities: Floats, pixels: NDArray[np.uint8]) -> Floats:
@@ -69,3 +74,51 @@ def _regions(classes: NDArray[np.int_]) -> list[tuple[int, Mask]]:
         sizes = np.bincount(numbers.ravel())
         found += [(kind, numbers == n) for n in range(1, count) if sizes[n] > _SMALLEST]
     return sorted(found, key=lambda region: region[1].sum())
+
+
+def snapped(probability: Field, image: Image.Image) -> Mask:
+    """At the size of `image`."""
+    pixels = np.asarray(ImageOps.contain(image, (_SIDE, _SIDE)))
+    probability = masks.resized(probability, pixels.shape)
+    likely = _whole(probability > 0.5)
+    mask = likely
+    if 0.02 < likely.mean() < 0.98:
+        states = _trimap(pixels, likely, probability)
+        cv2.setRNGSeed(0)
+        cv2.grabCut(pixels, states, None, None, None, 2, cv2.GC_INIT_WITH_MASK)
+        cut = masks.opened(states & 1 > 0, 2)
+        cut = _whole(cut) & ~_gaps(_whole(cut), cut)
+        lost = likely & ~cut
+        if lost.sum() < _MOST_CHANGE * likely.sum() and not masks.eroded(lost, 13).any():
+            mask = cut
+    return masks.resized(mask.astype(np.float32), image.size[::-1]) > 0.5
+
+
+def _whole(mask: Mask) -> Mask:
+    found = masks.components(ndimage.binary_fill_holes(mask))
+    return found[0] if found else mask
+
+
+def _gaps(whole: Mask, cut: Mask) -> Mask:
+    """Tall holes near the sides, which a sleeve closes off. Others are prints of its colour."""
+    left, _, width, height = cv2.boundingRect(whole.astype(np.uint8))
+    gaps = np.zeros_like(cut)
+    for hole in masks.components(whole & ~cut):
+        x, _, wide, tall = cv2.boundingRect(hole.astype(np.uint8))
+        aside = abs(x + wide / 2 - left - width / 2) > 0.2 * width
+        gaps |= hole & (aside and tall > max(1.5 * wide, 0.1 * height))
+    return gaps
+
+
+def _trimap(pixels: Field, likely: Mask, probability: Field) -> Field:
+    depth = ndimage.distance_transform_edt(likely)
+    near = masks.dilated(likely, 4)
+    hull = cv2.convexHull(cv2.findNonZero(likely.astype(np.uint8)))
+    within = cv2.fillConvexPoly(np.zeros(likely.shape, np.uint8), hull, 1) > 0
+    possible = near | (within & (probability > 0.01))
+    inner, outer = depth > 0.55 * depth.max(), masks.dilated(possible, 25) & ~possible
+    states = np.where(possible, cv2.GC_PR_BGD, cv2.GC_BGD).astype(np.uint8)
+    states[possible & masks.likelier(pixels, inner, outer, 8)] = cv2.GC_PR_FGD
+    states[likely & ~masks.likelier(pixels, outer, inner, 5)] = cv2.GC_PR_FGD
+    states[depth > 0.75 * depth.max()] = cv2.GC_FGD
+    return np.asarray(states)

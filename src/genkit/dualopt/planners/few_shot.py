@@ -1,4 +1,4 @@
-"""What a language model is told about planning: the task, and worked examples."""
+"""The few-shot prompt of an LLM planner: the task, and worked examples."""
 
 import json
 

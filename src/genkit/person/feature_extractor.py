@@ -1,4 +1,4 @@
-"""The frozen network that losses, and try-on's encoder, look through: any CNN from timm."""
+"""The frozen network of the perceptual losses and of try-on's encoder: any CNN from timm."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from genkit.metrics import backbones
+from genkit.metrics import timm_models
 from genkit.person.runs import NO_FEATURES
 from genkit.runtime.errors import GenkitError
 
@@ -18,7 +18,7 @@ Backbone = tuple[str, Path]  # an architecture and its weights
 
 def find_backbone(name: str) -> Backbone | None:
     try:
-        return None if name == NO_FEATURES else backbones.find(name)
+        return None if name == NO_FEATURES else timm_models.find(name)
     except GenkitError as error:
         raise type(error)(f"{error} `--features none` trains without one.") from error
 
@@ -31,21 +31,21 @@ class Frozen(nn.Module):
         self.network: Any
         if architecture.startswith("vgg"):
             self.network = _FirstActivations(
-                backbones.create(architecture, weights).features, deepest
+                timm_models.create(architecture, weights).features, deepest
             )
             self.widths = self.network.widths
         else:
             with torch.device("meta"):
-                levels = backbones.create(architecture, features_only=True).feature_info
+                levels = timm_models.create(architecture, features_only=True).feature_info
             kept = [n for n, stride in enumerate(levels.reduction()) if stride <= deepest] or [0]
-            self.network = backbones.create(
+            self.network = timm_models.create(
                 architecture, weights, features_only=True, out_indices=kept
             )
             self.widths = {levels.reduction(n): levels.channels(n) for n in kept}
         self.eval().requires_grad_(False)
 
     def forward(self, pictures: Tensor) -> dict[int, Tensor]:
-        features = self.network(backbones.standardised((pictures + 1) / 2))
+        features = self.network(timm_models.standardised((pictures + 1) / 2))
         return dict(zip(self.widths, features, strict=True))
 
 

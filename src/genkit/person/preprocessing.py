@@ -1,4 +1,4 @@
-"""What the two trained models share: their staging of a photo, and their part of a recipe."""
+"""What the two trained models share: cropping a photo for them, and their part of a recipe."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from genkit.person import keypoints, parses
-from genkit.person.data.people import People, Sitter
+from genkit.person.data.samples import People, Sitter
 from genkit.person.framing import Frame, is_drawn
 from genkit.person.keypoints import Extent
 from genkit.person.photos import Photo
