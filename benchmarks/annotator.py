@@ -12,7 +12,7 @@ from PIL import Image
 from benchmarks.measuring import row
 from genkit.person import keypoints, parses
 from genkit.person.annotator.augmentation import darker_skin
-from genkit.person.annotator.ccp import Ccp
+from genkit.person.annotator.ccp import CcpDataset
 from genkit.person.estimators import Estimators
 from genkit.person.evaluation.tryon import torso_length
 from genkit.runtime import cache, progress
@@ -41,8 +41,8 @@ def small_in_a_large_frame(photo):
 
 def twelve_megapixels(photo):
     size = tuple(round(side * 5.13) for side in photo.image.size)
-    points = keypoints.to_pixels(keypoints.to_shares(photo.points, photo.image.size), size)
-    parse = parses.resized(photo.parse, size)
+    points = keypoints.denormalize(keypoints.normalize(photo.points, photo.image.size), size)
+    parse = parses.resize(photo.parse, size)
     return replace(photo, image=photo.image.resize(size), points=points, parse=parse)
 
 
@@ -66,7 +66,7 @@ def score(photos):
         true, found = CLASS_OF_PART[photo.parts()], CLASS_OF_PART[parses.parts_of(parse)]
         confusion += np.bincount((7 * true + found).ravel(), minlength=49).reshape(7, 7)
         close = np.linalg.norm(points - photo.points, axis=1) < torso_length(photo) / 5
-        near += list(close[keypoints.seen(photo.points)])
+        near += list(close[keypoints.visible(photo.points)])
     shown = confusion.sum(1) > 1e-4 * confusion[1:].sum()
     iou = np.diag(confusion) / (confusion.sum(0) + confusion.sum(1) - np.diag(confusion)).clip(1)
     cells = [f"{x:.2f}" if there else "" for x, there in zip(iou, shown, strict=True)]
@@ -74,7 +74,7 @@ def score(photos):
 
 
 if __name__ == "__main__":
-    data = Ccp(CCP, sys.argv[1] if sys.argv[1:] else "test")
+    data = CcpDataset(CCP, sys.argv[1] if sys.argv[1:] else "test")
     photos = [data.photo(*listed) for listed in data.poses().items()]
     row("Photos", "Mean IoU", *CLASSES, "Joints", "Refused")
     with cache.scope(), progress.unheard():

@@ -8,7 +8,7 @@ from genkit.metrics.perception import Perception
 from genkit.metrics.scoring import Inception
 from genkit.person import runs, weights
 from genkit.person.data.sets import DataChoice, open_data
-from genkit.person.feature_extractor import find_backbone
+from genkit.person.feature_extractor import find_timm_weights
 from genkit.person.pg2 import training
 from genkit.person.pg2.evaluation import evaluate
 from genkit.person.pg2.settings import PRESETS, Preset
@@ -28,7 +28,9 @@ def train_with_the_same_g1(data, settings, job):
     """The variants differ only after the first stage, so it need not be run three times."""
 
     def build(hardware):
-        lesson = training.Lesson(data, settings, hardware, find_backbone(settings.features))
+        lesson = training.PG2Training(
+            data, settings, hardware, find_timm_weights(settings.features)
+        )
         trained = weights.read(WORK / "whole" / runs.WEIGHTS)
         lesson.model.g1.load_state_dict({k[3:]: v for k, v in trained.items() if k[:3] == "g1."})
         course = lesson.course()

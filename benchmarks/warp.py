@@ -21,9 +21,9 @@ from scipy import ndimage
 
 from benchmarks.annotator import CCP, twelve_megapixels
 from benchmarks.measuring import GENKIT, measure, row
-from genkit.mini.figures.figure import Stance
+from genkit.mini.figures.figure import FigurePose
 from genkit.person import parses, photos
-from genkit.person.annotator.ccp import Ccp
+from genkit.person.annotator.ccp import CcpDataset
 from genkit.person.dior.wardrobe import Layer, plan_outfit
 from genkit.person.estimators import Estimators
 from genkit.person.evaluation import tryon
@@ -37,7 +37,7 @@ from genkit.runtime import cache, progress
 from genkit.runtime.errors import GenkitError
 from tests.random_models import SHARED
 
-DATA = Ccp(CCP, os.environ.get("SPLIT", "test"))
+DATA = CcpDataset(CCP, os.environ.get("SPLIT", "test"))
 POSES = DATA.poses()
 # The even-numbered garments were used in building the warp.
 GARMENTS = [p for p in sorted((SHARED / "data/garments").glob("*.jpg")) if int(p.stem[-2:]) % 2]
@@ -157,7 +157,9 @@ def arms():
         return z[[3, 4, 6, 7]] - z[[2, 3, 5, 6]]
 
     def lifted():
-        return Stance(arms=[(dice.uniform(20, 70), dice.uniform(-20, 110)) for _ in "rl"]).points()
+        return FigurePose(
+            arms=[(dice.uniform(20, 70), dice.uniform(-20, 110)) for _ in "rl"]
+        ).points()
 
     cases = {
         "Another photo's pose": [

@@ -8,13 +8,13 @@ import numpy as np
 from PIL import Image
 
 from genkit.mini.figures.drawing import draw
-from genkit.mini.figures.figure import Garment, Look, Stance
+from genkit.mini.figures.figure import Appearance, FigurePose, Garment
 from genkit.person.data import tables
 from genkit.person.data.writing import SplitWriter
 
 RED, GREEN, BLUE, YELLOW = (200, 30, 30), (30, 160, 60), (30, 50, 190), (235, 210, 40)
-STANDING = Stance()
-JUMPING = Stance(arms=((125, 20), (125, 20)), legs=((25, -10), (25, -10)))
+STANDING = FigurePose()
+JUMPING = FigurePose(arms=((125, 20), (125, 20)), legs=((25, -10), (25, -10)))
 
 
 def garment(colour, style="plain", reach=0.55):
@@ -26,7 +26,7 @@ def look(top=RED, bottom=BLUE, **changes):
     top = top if isinstance(top, Garment) else garment(top)
     bottom = bottom if isinstance(bottom, Garment) else garment(bottom, "trousers", 1.85)
     plain = {"top": top, "bottom": bottom, "jacket": None}
-    return replace(Look.any(Random(3)), **plain | {"tucked": False} | changes)
+    return replace(Appearance.random(Random(3)), **plain | {"tucked": False} | changes)
 
 
 def saved(name, stance=STANDING, **changes):

@@ -181,7 +181,7 @@ def test_real_keypoint_models_agree_with_the_data_set(name):
     for picture, parse, shares in zip(test.pictures[:10], test.parses, test.shares, strict=False):
         points = model(Image.open(picture), Image.open(parse).getbbox())
         assert (
-            np.nanmedian(np.linalg.norm(points - keypoints.to_pixels(shares, (176, 256)), axis=1))
+            np.nanmedian(np.linalg.norm(points - keypoints.denormalize(shares, (176, 256)), axis=1))
             < 5
         )
 
@@ -192,7 +192,7 @@ def test_the_real_parser_agrees_with_the_data_set():
     fetched(SEGFORMER)
     test = open_data(DataChoice(CCP), with_parses=True).test
     parse = Estimators(parser=SEGFORMER).parse(
-        Image.open(test.pictures[2]), keypoints.to_pixels(test.shares[2], (176, 256)), ""
+        Image.open(test.pictures[2]), keypoints.denormalize(test.shares[2], (176, 256)), ""
     )
     found, real = (
         parses.parts_of(p) == parses.Part.BOTTOM

@@ -14,10 +14,10 @@ from PIL import Image
 from benchmarks import annotator as benchmark
 from genkit.person import keypoints, parses
 from genkit.person.annotator import dinov2, training, weights
-from genkit.person.annotator.augmentation import Viewer
-from genkit.person.annotator.ccp import UNLABELLED, Ccp
+from genkit.person.annotator.augmentation import Augmenter
+from genkit.person.annotator.ccp import UNLABELLED, CcpDataset
 from genkit.person.annotator.head import CLASSES
-from genkit.person.annotator.postprocessing import coherent, plausible
+from genkit.person.annotator.postprocessing import fix_implausible_labels, merge_garment_regions
 from genkit.person.keypoints import Joint
 from genkit.person.parses import Label
 from genkit.runtime import cache
@@ -55,8 +55,8 @@ def test_the_losses_are_least_for_the_right_answer_and_skip_what_is_unlabelled()
 def test_a_training_view_keeps_its_joints_on_the_person(kind):
     photo = saved("a")
     for seed in range(4):
-        viewer = Viewer(lambda: photo, np.random.default_rng(seed))
-        _, parse, people = viewer.photographed(getattr(viewer, kind)())
+        augmenter = Augmenter(lambda: photo, np.random.default_rng(seed))
+        _, parse, people = augmenter.photometric(getattr(augmenter, kind)())
         for person in people[:1] if len(people) == 1 else []:
             x, y = keypoints.torso(person).mean(axis=0).round().astype(int)
             assert not 0 <= y < len(parse) or parse[y, x] == Label.UPPER_CLOTHES
@@ -69,25 +69,25 @@ def test_a_doubtful_patch_joins_its_garment_unless_the_cloth_differs():
     probabilities[top] = 1
     probabilities[[top, coat], :10] = np.array([0.4, 0.6])[:, None, None]
     pixels = np.full((40, 40, 3), RED, np.uint8)
-    assert (coherent(probabilities, pixels).argmax(axis=0) == top).all()
+    assert (merge_garment_regions(probabilities, pixels).argmax(axis=0) == top).all()
     pixels[:10] = 0
-    assert (coherent(probabilities, pixels).argmax(axis=0)[:10] == coat).all()
+    assert (merge_garment_regions(probabilities, pixels).argmax(axis=0)[:10] == coat).all()
 
 
 def test_trousers_on_the_chest_are_a_jacket_and_a_dress_under_a_top_is_a_skirt():
     photo = saved("a")
     top, bottom = photo.parse == Label.UPPER_CLOTHES, photo.parse == Label.PANTS
-    np.testing.assert_array_equal(plausible(photo.parse, photo.points), photo.parse)
-    denim = plausible(np.where(top, 9, photo.parse).astype(np.uint8), photo.points)
-    assert parses.commonest(denim[top]) == Label.COAT and (denim[160:][bottom[160:]] == 9).all()
-    dress = plausible(np.where(bottom, 6, photo.parse).astype(np.uint8), photo.points)
+    np.testing.assert_array_equal(fix_implausible_labels(photo.parse, photo.points), photo.parse)
+    denim = fix_implausible_labels(np.where(top, 9, photo.parse).astype(np.uint8), photo.points)
+    assert parses.most_common(denim[top]) == Label.COAT and (denim[160:][bottom[160:]] == 9).all()
+    dress = fix_implausible_labels(np.where(bottom, 6, photo.parse).astype(np.uint8), photo.points)
     assert (dress[bottom] == Label.SKIRT).all()
 
 
 def test_skin_takes_the_side_of_the_nearer_limb():
     photo = saved("a")
     one_sided = np.where(photo.parse == Label.RIGHT_ARM, Label.LEFT_ARM, photo.parse)
-    sided = parses.with_sides(one_sided.astype(np.uint8), STANDING.points())
+    sided = parses.assign_left_right(one_sided.astype(np.uint8), STANDING.points())
     arms = np.isin(photo.parse, parses.ARMS)
     np.testing.assert_array_equal(sided[arms], photo.parse[arms])
 
@@ -114,7 +114,7 @@ def test_a_portrait_is_annotated_and_a_cup_is_not(backbone):
     joints, parse, _ = genkit("annotate", "a.jpg").paths
     points = keypoints.read_pose(joints).points
     assert np.linalg.norm(points[Joint.NOSE] - (224, 125)) < 20
-    assert not keypoints.seen(points[[Joint.R_ANKLE, Joint.L_ANKLE]]).any()
+    assert not keypoints.visible(points[[Joint.R_ANKLE, Joint.L_ANKLE]]).any()
     assert 0.3 < json.loads(joints.read_text())["people"][0]["pose_keypoints_2d"][2] < 1
     assert parses.read_indices(parse)[[125, 35, 60], [224, 224, 480]].tolist() == [13, 2, 0]
     genkit("annotate", "cup.jpg").refused("no person in cup.jpg")
@@ -125,7 +125,7 @@ def test_a_portrait_is_annotated_and_a_cup_is_not(backbone):
 @needs_shared
 @pytest.mark.parametrize("change", [lambda photo: photo, benchmark.half_length])
 def test_it_agrees_with_the_makers_labels(backbone, change):
-    data = Ccp(benchmark.CCP, "test")
+    data = CcpDataset(benchmark.CCP, "test")
     with cache.scope():
         photos = [change(data.photo(*listed)) for listed in list(data.poses().items())[::4]]
         iou, *_, joints, refused = benchmark.score(photos)

@@ -40,7 +40,7 @@ _SPANS = st.lists(st.floats(0, 1, width=32), min_size=2, max_size=2).map(sorted)
 
 @given(_SPANS, _SPANS, st.integers(1, 20), st.integers(1, 20))
 def test_a_mask_has_exactly_its_boxs_area(xs, ys, height, width):
-    mask = attention_maps.coverage(torch.tensor([[xs[0], ys[0], xs[1], ys[1]]]), height, width)
+    mask = attention_maps.box_masks(torch.tensor([[xs[0], ys[0], xs[1], ys[1]]]), height, width)
     assert mask.mean().item() == pytest.approx((xs[1] - xs[0]) * (ys[1] - ys[0]), abs=1e-5)
 
 
@@ -68,7 +68,7 @@ def test_an_update_moves_attention_into_the_boxes(mini):
             shares.append(
                 sum(
                     attention_maps.outside_share(a, predictor.masks)
-                    for a in predictor.moments[-1].attention
+                    for a in predictor.traces[-1].attention
                 )
             )
         return prediction
@@ -87,7 +87,7 @@ def test_text_mode_is_plain_generation_and_every_mode_differs(mini):
 
 def test_fast_updates_only_in_the_first_fifth(mini):
     made = dualopt(mini, PROMPT, BOXES, 1, Sampling(steps=10), Mixing(fast=True))
-    assert [moment.attention is not None for moment in made.moments] == [True] * 2 + [False] * 8
+    assert [trace.attention is not None for trace in made.traces] == [True] * 2 + [False] * 8
 
 
 @pytest.mark.parametrize(

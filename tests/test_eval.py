@@ -12,7 +12,7 @@ from genkit.diffusion.safety import FlaggedError
 from genkit.dualopt import generate
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.metrics import scoring
-from genkit.metrics.detection import Findings, check
+from genkit.metrics.detection import DetectionScores, check
 from genkit.metrics.intervals import estimate
 from genkit.mini.training.networks import tokenizer
 from genkit.runtime.errors import GenkitError
@@ -32,11 +32,11 @@ SEEING = TINY | {"image_size": 32, "patch_size": 8}
 @pytest.mark.parametrize(
     ("seen", "expected"),
     [
-        ({"cat": [(0.2, 0.5), (0.8, 0.5)]}, Findings(True, True, True)),
-        ({"cat": [(0.2, 0.5)]}, Findings(True, False, False)),
-        ({"cat": [(0.7, 0.5), (0.8, 0.5)]}, Findings(True, True, False)),
-        ({"cat": []}, Findings(False, False, False)),
-        ({}, Findings()),
+        ({"cat": [(0.2, 0.5), (0.8, 0.5)]}, DetectionScores(True, True, True)),
+        ({"cat": [(0.2, 0.5)]}, DetectionScores(True, False, False)),
+        ({"cat": [(0.7, 0.5), (0.8, 0.5)]}, DetectionScores(True, True, False)),
+        ({"cat": []}, DetectionScores(False, False, False)),
+        ({}, DetectionScores()),
     ],
 )
 def test_presence_count_and_place(seen, expected):

@@ -4,7 +4,7 @@ import scipy.linalg
 import torch
 
 from genkit.metrics import perception
-from genkit.metrics.image_metrics import Tally
+from genkit.metrics.image_metrics import MetricTracker
 from genkit.runtime.device import Precision, choose
 from genkit.runtime.errors import GenkitError
 from tests.conftest import fetched, genkit
@@ -46,11 +46,14 @@ def test_the_original_inception_gives_fid_its_own_name(monkeypatch):
         original.FeatureExtractorInceptionV3, "load_state_dict", lambda *arguments: None
     )
     monkeypatch.setattr(perception.backbones, "find", refuse)
-    tally, pictures = Tally(perception.Perception(choose("cpu"))), torch.zeros(2, 3, 32, 32).byte()
-    tally.note(l1=[0.0])
+    tracker, pictures = (
+        MetricTracker(perception.Perception(choose("cpu"))),
+        torch.zeros(2, 3, 32, 32).byte(),
+    )
+    tracker.update(l1=[0.0])
     for kind in ("fid", "real", "is"):
-        tally.collect(kind, pictures)
-    assert tally.result() == {
+        tracker.collect(kind, pictures)
+    assert tracker.result() == {
         "n": 1,
         "l1": 0,
         "fid": pytest.approx(0, abs=1e-3),

@@ -41,7 +41,10 @@ def test_it_is_small_and_knows_the_benchmark(mini):
 
 def test_the_headline_picture_has_its_cat_and_rabbit():
     picture = Image.open(genkit("dualopt", "a cat and a rabbit", "-m", "mini", "-s", 1).path)
-    assert [s.subject for s in sorted(Judge().see(picture), key=lambda s: s.x)] == ["cat", "rabbit"]
+    assert [s.subject for s in sorted(Judge().detect(picture), key=lambda s: s.x)] == [
+        "cat",
+        "rabbit",
+    ]
 
 
 def test_the_layout_model_alone_puts_each_animal_in_its_box(mini):
@@ -90,12 +93,12 @@ def test_the_judge_is_right_on_unseen_scenes_and_sees_nothing_in_a_blur(font):
     judge, rng, right, fooled = Judge(), Random("held out"), [], []
     for _ in range(100):
         scene = scenes.random_scene(rng, off_grid=True)
-        picture = to_image(scenes.paint(scene)[None] / 2 + 0.5)
+        picture = to_image(scenes.render(scene)[None] / 2 + 0.5)
         right.append(
-            sorted(s.subject for s in judge.see(picture))
+            sorted(s.subject for s in judge.detect(picture))
             == sorted(f.subject for f in scene.figures)
         )
-        fooled.append(bool(judge.see(picture.resize((7, 7), Image.Resampling.BOX))))
+        fooled.append(bool(judge.detect(picture.resize((7, 7), Image.Resampling.BOX))))
     assert np.mean(right) >= 0.95 and np.mean(fooled) <= 0.05
 
 
@@ -135,7 +138,7 @@ def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monk
         save(tmp_path)
     options = "--controlnet", "./mini-controlnet", "-m", "./mini-night", "--steps", 1
     assert genkit("qrart", "--url", "a", "--prompt", "a cat", *options).path.exists()
-    assert Judge(tmp_path / "judge.safetensors").see(Image.new("RGB", (64, 64))) == []
+    assert Judge(tmp_path / "judge.safetensors").detect(Image.new("RGB", (64, 64))) == []
     photo = "figures/train/id00000000_0.png"
     for method in ("pose", "tryon"):
         assert genkit(method, "run", photo, "--pose", photo, "-m", f"people/{method}").ok

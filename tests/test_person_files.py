@@ -11,7 +11,7 @@ from PIL import Image
 from genkit.person import keypoints, parses, photos
 from genkit.person.data import tables
 from genkit.person.data.sets import DataChoice, open_data
-from genkit.person.framing import Frame, Staging, is_drawn
+from genkit.person.framing import CropBox, Framing, is_drawn
 from genkit.person.keypoints import Pose
 from genkit.person.parses import Labels, Part
 from genkit.runtime.errors import InputError
@@ -114,7 +114,7 @@ def test_a_coloured_rendering_is_not_a_parse():
 @pytest.mark.parametrize("tucked", [True, False])
 def test_the_order_is_read_from_the_waist(tucked):
     drawn = saved("a", JUMPING, tucked=tucked)
-    order = parses.wearing_order(drawn.parts(), keypoints.to_shares(drawn.points, (176, 256)))
+    order = parses.wearing_order(drawn.parts(), keypoints.normalize(drawn.points, (176, 256)))
     assert order[0] is (Part.TOP if tucked else Part.BOTTOM)
 
 
@@ -122,29 +122,30 @@ def test_the_order_is_read_from_the_waist(tucked):
 def test_a_frame_cuts_a_picture_its_labels_and_its_points_alike(left, top, width, height):
     pixels = np.zeros((90, 70), np.uint8)
     pixels[41:50, 41:50] = 255
-    photo, frame = Image.fromarray(pixels), Frame(left, top, width, height)
-    expected = keypoints.to_pixels(frame.shares(np.float32([45, 45])), (120, 160))
-    cut = frame.cut(photo.convert("RGB"), (120, 160)).convert("L")
-    for picture in (cut, frame.cut_labels(photo, (120, 160))):
+    photo, frame = Image.fromarray(pixels), CropBox(left, top, width, height)
+    expected = keypoints.denormalize(frame.normalize(np.float32([45, 45])), (120, 160))
+    cut = frame.crop(photo.convert("RGB"), (120, 160)).convert("L")
+    for picture in (cut, frame.crop_labels(photo, (120, 160))):
         assert np.abs(np.argwhere(np.asarray(picture) > 127).mean(0)[::-1] - expected).max() < 0.8
     assert (
-        np.abs(np.argwhere(np.asarray(frame.restore(cut, (70, 90))) > 127).mean(0) - 45).max() < 0.6
+        np.abs(np.argwhere(np.asarray(frame.uncrop(cut, (70, 90))) > 127).mean(0) - 45).max() < 0.6
     )
 
 
 @given(st.floats(0.5, 20), st.integers(0, 3000), st.integers(0, 3000))
 def test_a_person_anywhere_in_a_photo_is_staged_as_in_training(scale, x, y):
-    shares = keypoints.to_shares(STANDING.points(), (176, 256))
-    staging, points = Staging.of(shares[None], 176 / 256), STANDING.points() * scale + (x, y)
+    norm_points = keypoints.normalize(STANDING.points(), (176, 256))
+    staging, points = Framing.of(norm_points[None], 176 / 256), STANDING.points() * scale + (x, y)
     np.testing.assert_allclose(
-        staging.frame(points[None], (9000, 9000)).shares(points), shares, atol=2e-3
+        staging.crop_box(points[None], (9000, 9000)).normalize(points), norm_points, atol=2e-3
     )
 
 
 def summary(root, **choice):
     data = open_data(DataChoice(Path(root), **choice))
     return [
-        (split.shares.round(2).tolist(), split.pairs.tolist()) for split in (data.train, data.test)
+        (split.norm_points.round(2).tolist(), split.pairs.tolist())
+        for split in (data.train, data.test)
     ]
 
 
@@ -182,9 +183,9 @@ def test_deepfashion_as_it_is_downloaded(size, left):
     Image.new("RGB", size).save(folder / "01_1_front.jpg")
     listed = {"fashionMENJackets_Vestsid0000008001_1front.jpg": STANDING.points()}
     write_annotations(Path("data/fasion-resize-annotation-train.csv"), listed)
-    (shares,) = open_data(DataChoice(Path("data"))).train.shares
-    expected = keypoints.to_shares(np.add(STANDING.points(), (left, 0)), (176 + 2 * left, 256))
-    np.testing.assert_allclose(shares, expected, atol=1e-3)
+    (norm_points,) = open_data(DataChoice(Path("data"))).train.norm_points
+    expected = keypoints.normalize(np.add(STANDING.points(), (left, 0)), (176 + 2 * left, 256))
+    np.testing.assert_allclose(norm_points, expected, atol=1e-3)
 
 
 def test_viton_hd_as_it_is_downloaded():

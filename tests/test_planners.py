@@ -157,7 +157,9 @@ _WORDS = [
 
 @given(
     st.lists(
-        st.sampled_from(_WORDS * 4 + ["a", "the", "of", "on", "in"] * 6 + sorted(lexicon.CLOSED)),
+        st.sampled_from(
+            _WORDS * 4 + ["a", "the", "of", "on", "in"] * 6 + sorted(lexicon.STOP_WORDS)
+        ),
         max_size=14,
     ),
     st.floats(0.2, 5),

@@ -28,16 +28,16 @@ def by_the_formula(q, k, v, m):
 
 @given(st.integers(0, 1000), st.sampled_from([1, 7, 64, 100]))
 def test_attention_is_the_whitened_term_plus_the_saliency_term(seed, keys):
-    dice = torch.Generator().manual_seed(seed)
+    rng = torch.Generator().manual_seed(seed)
     shapes = (2, 9, 4), (2, keys, 4), (2, keys, 4), (2, keys, 1)
-    q, k, v, m = (torch.randn(shape, generator=dice) for shape in shapes)
+    q, k, v, m = (torch.randn(shape, generator=rng) for shape in shapes)
     torch.testing.assert_close(disentangled_attention(q, k, v, m), by_the_formula(q, k, v, m))
     torch.testing.assert_close(disentangled_attention(q + 3, k, v, m), by_the_formula(q, k, v, m))
 
 
 def test_the_block_adds_attention_to_the_contextual_key():
     torch.manual_seed(0)
-    block, x = CoTBlock(32, most_keys=48), torch.randn(2, 32, 8, 6)
+    block, x = CoTBlock(32, max_keys=48), torch.randn(2, 32, 8, 6)
     flat, context = x.flatten(2).mT, block.context(x).flatten(2).mT
     terms = block.query(flat), block.key(context), block.value(flat), block.saliency(flat)
     torch.testing.assert_close(block(x).flatten(2).mT, context + block.out(by_the_formula(*terms)))
@@ -157,11 +157,11 @@ def test_eval_shows_that_the_miniature_uses_both_its_inputs(figures):
 @needs_shared
 def test_the_baselines_on_ward_are_the_published_ones():
     from genkit.metrics import image_metrics
-    from genkit.person.data.samples import as_levels, read_people
+    from genkit.person.data.samples import read_batch, to_uint8
     from genkit.person.data.sets import DataChoice, open_data
 
     test = open_data(DataChoice(SHARED / "data/people/ward")).test
-    pair = [as_levels(read_people(test, side, (64, 128), "cpu").pictures) for side in test.pairs.T]
+    pair = [to_uint8(read_batch(test, side, (64, 128), "cpu").pictures) for side in test.pairs.T]
     assert np.mean(image_metrics.ssim(*pair)) == pytest.approx(0.311, abs=0.001)
     assert np.mean(image_metrics.l1(*pair)) == pytest.approx(0.140, abs=0.001)
 

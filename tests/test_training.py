@@ -38,7 +38,7 @@ def interrupted_at(step, monkeypatch):
 
     def stopping(self, *arguments):
         losses = real(self, *arguments)
-        if self.standing.step == step:
+        if self.state.step == step:
             monkeypatch.setattr(trainer._Trainer, "_step", real)
             raise KeyboardInterrupt
         return losses

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from genkit.person import parses
 from genkit.person.dior import flow, losses, warping
-from genkit.person.dior.outfits import Drawing
+from genkit.person.dior.outfits import GeneratorOutput
 from genkit.person.dior.segments import SafeAttention, SegmentEncoder
 from genkit.person.dior.settings import PRESETS, Safe
 from genkit.person.keypoints import Pose, write_pose
@@ -113,7 +113,8 @@ def test_a_mask_is_nearly_free_only_under_a_later_garment():
     def loss(order):
         kinds = torch.tensor([[Part.SKIN, *order]])
         return losses.mask_loss(
-            Drawing(None, torch.full((1, 3, 1, 1), 9.0), kinds), torch.tensor([[[Part.TOP]]])
+            GeneratorOutput(None, torch.full((1, 3, 1, 1), 9.0), kinds),
+            torch.tensor([[[Part.TOP]]]),
         )
 
     assert loss([Part.BOTTOM, Part.TOP]) < 0.03 * loss([Part.TOP, Part.BOTTOM])
@@ -131,7 +132,7 @@ def test_only_the_top_changes_and_the_rest_is_the_photos_own(scale):
     grain = np.random.default_rng(0).integers(-4, 5, (*size[::-1], 3))
     photo = (levels(wearer.image.resize(size)) + grain).clip(0, 255)
     Image.fromarray(photo.astype(np.uint8)).save("a.png")
-    made, parts = run("--top", "b.png").path, parses.resized(wearer.parts(), size)
+    made, parts = run("--top", "b.png").path, parses.resize(wearer.parts(), size)
     changed = (levels(made) != photo).any(-1)
     assert is_near(colour_at(made, CHEST), GREEN)
     assert not changed[np.isin(parts, [Part.HEAD, Part.HAIR, Part.SHOES])].any()

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from genkit.mini.figures.figure import Stance
+from genkit.mini.figures.figure import FigurePose
 from genkit.person import keypoints, parses
 from genkit.person.estimators import Estimators
 from genkit.person.evaluation import tryon
@@ -33,7 +33,7 @@ from tests.people import (
 
 CHEST, HIP = STANDING.on_torso(0, 0.6), STANDING.on_torso(0, 0.05)
 FOREARM, SHIN = (sum(limb[1:]) / 2 for limb in (STANDING.arm(1), STANDING.leg(1)))
-OPEN_ARMS = Stance(arms=((35, 10), (35, 10)))
+OPEN_ARMS = FigurePose(arms=((35, 10), (35, 10)))
 SKIN = look().skin
 
 
@@ -53,7 +53,7 @@ def test_the_old_top_goes_and_the_rest_is_the_photos_own(scale):
     grain = np.random.default_rng(0).integers(-4, 5, (*size[::-1], 3))
     photo = (levels(wearer.image.resize(size)) + grain).clip(0, 255)
     Image.fromarray(photo.astype(np.uint8)).save("a.png")
-    made, parts = run("--top", "b.png").path, parses.resized(wearer.parts(), size)
+    made, parts = run("--top", "b.png").path, parses.resize(wearer.parts(), size)
     changed = (levels(made) != photo).any(-1)
     assert is_near(colour_at(made, CHEST), GREEN)
     assert share_of(made, RED) < 0.02 * share_of(Path("a.png"), RED)
@@ -159,7 +159,7 @@ def laid_flat(monkeypatch):
     """Saves a garment with its parse, and has the annotator find nobody in it."""
 
     def nobody(self, image, name):
-        raise keypoints.Nobody(name)
+        raise keypoints.NoPersonError(name)
 
     monkeypatch.setattr(Estimators, "keypoints", nobody)
 
@@ -259,7 +259,7 @@ def test_animations_batches_and_sheets_work_and_replay(monkeypatch):
     for picture in (walk, made):
         assert genkit("replay", picture, "--json").record["identical"]
     assert "--no-check" in genkit("replay", made, "--dry-run").out
-    monkeypatch.setattr(backend, "MOST_ANIMATED_PIXELS", 2 * 176 * 256)
+    monkeypatch.setattr(backend, "MAX_ANIMATED_PIXELS", 2 * 176 * 256)
     genkit("pose", "run", "a.png", "--pose", "walk").refused("limit is 2 poses")
 
 

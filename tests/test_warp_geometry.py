@@ -7,7 +7,7 @@ from genkit.person.keypoints import Joint
 from genkit.person.warp import inpainting, masks
 from genkit.person.warp.body import ARM, Body
 from genkit.person.warp.charts import LimbChart, Outline, TrunkChart
-from genkit.person.warp.reposing import retargeted
+from genkit.person.warp.reposing import retarget
 from tests.people import JUMPING, STANDING
 
 angles, lengths = st.floats(-3.1, 3.1), st.floats(0.7, 1.2)
@@ -17,8 +17,8 @@ angles, lengths = st.floats(-3.1, 3.1), st.floats(0.7, 1.2)
 def test_the_trunks_chart_inverts(lean, tilt, sway):
     chart = TrunkChart(50 + 20j, 50 + 20j + 100 * np.exp(1j * lean), tilt, sway)
     w = np.linspace(-0.5, 0.5, 9) + 1j * np.linspace(-0.3, 2.5, 15)[:, None]
-    np.testing.assert_allclose(chart.to_chart(chart.to_picture(w)), w, atol=0.005)
-    assert chart.to_picture(np.array(1j)) == pytest.approx(chart.hips, abs=1e-3)
+    np.testing.assert_allclose(chart.to_uv(chart.to_xy(w)), w, atol=0.005)
+    assert chart.to_xy(np.array(1j)) == pytest.approx(chart.hips, abs=1e-3)
 
 
 @given(angles, st.floats(-1.5, 1.5), lengths, lengths, st.sampled_from([-1, 1]))
@@ -27,18 +27,18 @@ def test_a_limbs_chart_inverts_away_from_its_bend(angle, bend, upper, lower, sid
     wrist = elbow + 47 * lower * np.exp(1j * (angle + bend))
     chart = LimbChart((0j, elbow, wrist), ARM, 100, side)
     w = np.linspace(-0.08, 0.08, 5) + 1j * np.array([-0.1, 0, 0.3, 0.85, 1.02, 1.3])[:, None]
-    np.testing.assert_allclose(chart.to_chart(chart.to_picture(w)), w, atol=1e-3)
-    assert chart.to_picture(np.array(1j * ARM[2])) == pytest.approx(wrist, abs=1e-3)
+    np.testing.assert_allclose(chart.to_uv(chart.to_xy(w)), w, atol=1e-3)
+    assert chart.to_xy(np.array(1j * ARM[2])) == pytest.approx(wrist, abs=1e-3)
 
 
 def test_u_grows_away_from_the_body_on_both_sides():
     left, right = Body.of(STANDING.points(), "").limbs(legs=False)
-    assert left.to_picture(np.array(0.1)).real < left.joints[0].real < right.joints[0].real
-    assert right.to_picture(np.array(0.1)).real > right.joints[0].real
+    assert left.to_xy(np.array(0.1)).real < left.joints[0].real < right.joints[0].real
+    assert right.to_xy(np.array(0.1)).real > right.joints[0].real
 
 
 def test_a_hidden_edge_is_guessed_and_a_visible_one_measured():
-    chart, z = TrunkChart(150 + 50j, 150 + 150j), masks.pixel_places((400, 300))
+    chart, z = TrunkChart(150 + 50j, 150 + 150j), masks.pixel_grid((400, 300))
     shown, hidden = (z.real >= 110) & (z.real < 160), (z.real >= 160) & (z.real < 220)
     usual = Outline.around(chart.rows, np.full(len(chart.rows), 0.3))
     found = Outline.measured(chart, shown, hidden, usual)
@@ -60,7 +60,7 @@ def test_stripes_go_on_across_a_hole(period, zoom):
 
 def test_a_pose_gives_directions_and_the_person_keeps_their_size_and_ground():
     own, asked = Body.of(STANDING.points(), ""), Body.of(3 * JUMPING.points() + 500, "")
-    (posed,) = retargeted(own, [asked])
+    (posed,) = retarget(own, [asked])
     for first, second in ((2, 3), (3, 4), (5, 6), (8, 9), (12, 13)):
         found, wanted = (b.joints[second] - b.joints[first] for b in (posed, asked))
         assert np.angle(found / wanted) == pytest.approx(0, abs=1e-5)
@@ -72,5 +72,5 @@ def test_a_limb_that_the_pose_lacks_stays_as_it_is():
     points = JUMPING.points()
     points[[Joint.L_ELBOW, Joint.L_WRIST]] = np.nan
     own = Body.of(STANDING.points(), "")
-    (posed,) = retargeted(own, [Body.of(points, "")])
+    (posed,) = retarget(own, [Body.of(points, "")])
     np.testing.assert_allclose(np.diff(posed.joints[5:8]), np.diff(own.joints[5:8]), atol=1e-4)

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from genkit.cli.app import app
 from genkit.mini.figures.drawing import draw
-from genkit.mini.figures.figure import CANVAS, Garment, Look, Stance
+from genkit.mini.figures.figure import CANVAS, Appearance, FigurePose, Garment
 from genkit.person.data.writing import SplitWriter
 from genkit.person.keypoints import Pose, write_pose
 from genkit.runtime.sheet import labelled_grid
@@ -21,7 +21,7 @@ from genkit.runtime.sheet import labelled_grid
 HERE = Path(__file__).parent.resolve()
 PEOPLE = HERE.parents[1] / "examples" / "people"
 NAVY, WHITE, BROWN = (35, 60, 120), (245, 245, 240), (70, 45, 30)
-WEARER = Look(
+WEARER = Appearance(
     skin=(228, 180, 145),
     hair=Garment(BROWN, BROWN, "short", 0),
     top=Garment((205, 60, 55), WHITE, "plain", 0.55),
@@ -42,9 +42,9 @@ DONOR = replace(
 LAYERED = replace(WEARER, jacket=Garment((120, 80, 160), WHITE, "open", 1.85), wall=(224, 234, 218))
 SHEET = "#b9a58c"
 EXAMPLES = {
-    "wearer": (WEARER, Stance()),
-    "donor": (DONOR, Stance(arms=((110, 50), (35, -60)), legs=((6, -4), (20, -18)), lean=4)),
-    "layered": (LAYERED, Stance(arms=((45, -20), (70, 70)), legs=((22, -20), (5, 0)), lean=-5)),
+    "wearer": (WEARER, FigurePose()),
+    "donor": (DONOR, FigurePose(arms=((110, 50), (35, -60)), legs=((6, -4), (20, -18)), lean=4)),
+    "layered": (LAYERED, FigurePose(arms=((45, -20), (70, 70)), legs=((22, -20), (5, 0)), lean=-5)),
 }
 URL = "--url https://example.com"
 
@@ -179,7 +179,7 @@ def draw_examples():
             ((60 + 45 * beat, 40), (60 - 45 * beat, 40)),
             ((14 + 10 * beat, -12), (14 - 10 * beat, -12)),
         )
-        pose = Pose(Stance(lean=6 * beat, scale=0.95, arms=arms, legs=legs).points(), CANVAS)
+        pose = Pose(FigurePose(lean=6 * beat, scale=0.95, arms=arms, legs=legs).points(), CANVAS)
         write_pose(pose, PEOPLE / "dance" / f"{frame + 1}.json")
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-class _Enough(Exception):
+class _StopForward(Exception):
     pass
 
 
@@ -39,16 +39,16 @@ class AttentionProbe:
             key = layer.head_to_batch_dim(layer.to_k(options["encoder_hidden_states"])).float()
             maps.append((query @ key.mT * layer.scale).softmax(-1).mean(0))
             if layer is self.layers[-1]:
-                raise _Enough
+                raise _StopForward
 
-        with ExitStack() as hooks, suppress(_Enough):
+        with ExitStack() as hooks, suppress(_StopForward):
             for layer in self.layers:
                 hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
             run()
         return torch.stack(maps).mean(0)
 
 
-def coverage(edges: Tensor, height: int, width: int) -> Tensor:
+def box_masks(edges: Tensor, height: int, width: int) -> Tensor:
     """The share of each cell that each of (boxes, 4) covers, so that tiny boxes survive."""
 
     def along(low: Tensor, high: Tensor, cells: int) -> Tensor:

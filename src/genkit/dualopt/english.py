@@ -18,7 +18,7 @@ _IRREGULAR = {
     "knives": "knife", "wives": "wife", "buses": "bus", "octopuses": "octopus",
     "cactuses": "cactus", "walruses": "walrus", "lenses": "lens", "canvases": "canvas",
 }  # fmt: skip
-ONE_THING = frozenset(
+PLURAL_ONLY = frozenset(
     "glasses sunglasses goggles scissors jeans pants trousers shorts headphones binoculars pliers "  # noqa: SIM905
     "stairs clothes".split()
 )
@@ -39,7 +39,7 @@ def words(text: str) -> list[re.Match[str]]:
 def singular(word: str) -> str:
     """In lower case."""
     word = word.lower()
-    if word in _IRREGULAR or word in ONE_THING or word in ("lens", "canvas", "gas", "christmas"):
+    if word in _IRREGULAR or word in PLURAL_ONLY or word in ("lens", "canvas", "gas", "christmas"):
         return _IRREGULAR.get(word, word)
     for ending, replacement in _ENDINGS:
         if re.search(ending, word):

@@ -8,7 +8,7 @@ from genkit.diffusion.loop import denoise
 from genkit.diffusion.model import Model
 from genkit.diffusion.settings import Sampler, Sampling
 from genkit.dualopt.layout import Box, to_json
-from genkit.dualopt.predictor import DualOpt, Moment
+from genkit.dualopt.predictor import DualOpt, StepTrace
 from genkit.dualopt.settings import STEPS, Mixing
 from genkit.runtime import models
 from genkit.runtime.errors import InputError
@@ -16,12 +16,12 @@ from genkit.runtime.recipe import Picture
 
 
 @dataclass(frozen=True)
-class Composition(Picture):
+class DualOptResult(Picture):
     """The picture, with what `explain` shows of its making."""
 
     boxes: Sequence[Box]
     phrases: list[str]
-    moments: list[Moment]
+    traces: list[StepTrace]
 
 
 def dualopt(
@@ -32,7 +32,7 @@ def dualopt(
     sampling: Sampling | None = None,
     mixing: Mixing | None = None,
     grounding: str | None = None,
-) -> Composition:
+) -> DualOptResult:
     """`grounding` is for the recipe: the name that `open_grounded` was given."""
     if model.unet.config.attention_type != "gated":
         raise InputError(f"{model.name} has no gated layers. Load it with open_grounded().")
@@ -50,4 +50,4 @@ def dualopt(
         mixing=asdict(mixing),
         grounding=grounding and models.public_name(grounding),
     )
-    return Composition(image, recipe, boxes, predictor.phrases, predictor.moments)
+    return DualOptResult(image, recipe, boxes, predictor.phrases, predictor.traces)

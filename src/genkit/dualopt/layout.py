@@ -14,10 +14,10 @@ from genkit.runtime.errors import InputError, require_text
 
 FORMAT_VERSION = 1
 MOST_BOXES = 30  # GLIGEN was trained with this many slots
-_LARGEST_FILE = 1_000_000
+_MAX_BYTES = 1_000_000
 
 Span = tuple[int, int]
-Edges = tuple[float, float, float, float]
+BBox = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Box:
     """Edges are x0, y0, x1, y1, from 0 to 1, with the origin at the top left."""
 
     phrase: str
-    box: Edges
+    box: BBox
 
     def __post_init__(self) -> None:
         require_text("A box's phrase", self.phrase)
@@ -75,10 +75,10 @@ def from_json(text: str | bytes, source: object) -> list[Box]:
 def read_layout(path: Path) -> list[Box]:
     try:
         with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
+            content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(content) > _LARGEST_FILE:
+    if len(content) > _MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MB for a layout.")
     return from_json(content, path)
 

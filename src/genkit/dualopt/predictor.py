@@ -21,11 +21,11 @@ _LOSS_SCALE = 256  # keeps fp16 gradients from vanishing; dividing by the RMS un
 
 
 @dataclass(frozen=True)
-class Moment:
+class StepTrace:
     """One step, for --explain. Attention is (text then layout, phrases, height, width)."""
 
     index: int
-    clean: Tensor
+    pred_x0: Tensor
     text_weight: Tensor
     attention: Tensor | None
 
@@ -39,7 +39,7 @@ class DualOpt:
         self.model, self.mixing, self.guidance = model, mixing, plan.guidance
         self.probe = AttentionProbe(model.unet)
         self.text = model.embed(prompt, plan.negative)
-        self.moments: list[Moment] = []
+        self.traces: list[StepTrace] = []
         parsed, device = parse_prompt(prompt), model.hardware.device
         spans = locate(boxes, parsed.text)
         # The boxes of "three cats" share their words, so that phrase's mask is their union.
@@ -49,9 +49,9 @@ class DualOpt:
         width, height = (side // model.vae_scale_factor for side in plan.size)
         self.coefficients = torch.zeros(2, 1, height, width, device=device)  # C_text, C_layout
         edges = torch.tensor([box.box for box in boxes], device=device)
-        each = attention_maps.coverage(edges, *self.probe.grid(self.coefficients))
+        each = attention_maps.box_masks(edges, *self.probe.grid(self.coefficients))
         self.masks = torch.stack([each[[s == span for s in spans]].amax(0) for span in distinct])
-        self._slots = _slots(edges, model.text.phrases([box.phrase for box in boxes]))
+        self._gligen = _gligen_inputs(edges, model.text.phrases([box.phrase for box in boxes]))
 
     def __call__(self, latents: Tensor, step: Step) -> Tensor:
         progress = (step.index + 1) / step.count
@@ -68,14 +68,14 @@ class DualOpt:
         # DDIM is affine in the prediction, so mixing two steps is one step with a mixed weight.
         weight = share * self.coefficients.softmax(0)[0] + (1 - share) * scheduled
         prediction = torch.lerp(layout, text, weight)
-        self.moments.append(
-            Moment(step.index, step.pred_x0(latents, prediction), weight, attention)
+        self.traces.append(
+            StepTrace(step.index, step.pred_x0(latents, prediction), weight, attention)
         )
         return prediction
 
     def run(self, latents: Tensor, step: Step, grounded: bool, rows: slice) -> Tensor:
         """The layout model if `grounded`. Without the keyword, the U-Net is the plain one."""
-        slots = {name: tensor[rows] for name, tensor in self._slots.items()}
+        slots = {name: tensor[rows] for name, tensor in self._gligen.items()}
         boxes = {"cross_attention_kwargs": {"gligen": slots}} if grounded else {}
         return self.model.predict(latents, step.timestep, self.text[rows], **boxes)
 
@@ -113,7 +113,7 @@ class DualOpt:
         return coefficients.grad, torch.stack(seen)
 
 
-def _slots(edges: Tensor, phrases: Tensor) -> dict[str, Tensor]:
+def _gligen_inputs(edges: Tensor, phrases: Tensor) -> dict[str, Tensor]:
     """GLIGEN's input for the negative and positive rows, always padded to its 30 slots."""
     spare = MOST_BOXES - len(edges)
     used = F.pad(torch.ones_like(phrases[:, 0]), (0, spare))

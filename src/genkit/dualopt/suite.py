@@ -80,13 +80,13 @@ class Suite:
                 for path, (prompt, mixing, seed) in left.items():
                     boxes, own_seed = rules.plan(prompt, width / height), seed_for(prompt, seed)
                     try:
-                        made = dualopt(
+                        result = dualopt(
                             model, prompt, boxes, own_seed, self.sampling, mixing, self.grounding
                         )
                     except FlaggedError:
                         flagged.mark(path, f"{model.name} {mixing.label}")
                     else:
-                        Destination(str(path), force=True).file(path.name).write(made.save)
+                        Destination(str(path), force=True).file(path.name).write(result.save)
                         flagged.note_for(path).unlink(missing_ok=True)
                     advance(1)
         return [path if _is_drawn(path) else flagged.note_for(path) for path in jobs]

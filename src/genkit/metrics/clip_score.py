@@ -13,7 +13,7 @@ from genkit.metrics import pretrained
 from genkit.runtime.device import Hardware
 
 
-class Clip:
+class ClipScorer:
     def __init__(self, name: str, hardware: Hardware) -> None:
         self._processor, self._network = pretrained.load(CLIPModel, name, hardware)
         self._prompts: dict[str, Tensor] = {}
@@ -23,10 +23,10 @@ class Clip:
         self, picture: Image.Image, prompt: str, subjects: Sequence[str], caption: str | None
     ) -> dict[str, float | None]:
         inputs = self._processor(images=picture, return_tensors="pt").to(self._network.device)
-        seen = F.normalize(self._network.get_image_features(**inputs).pooler_output)[0]
-        each = [float(seen @ self._prompt(subject)) for subject in subjects]
+        image_embeds = F.normalize(self._network.get_image_features(**inputs).pooler_output)[0]
+        each = [float(image_embeds @ self._prompt(subject)) for subject in subjects]
         return {
-            "full_prompt": float(seen @ self._prompt(prompt)),
+            "full_prompt": float(image_embeds @ self._prompt(prompt)),
             "minimum_object": min(each, default=None),
             "caption": None
             if caption is None

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from PIL import Image
 
 Point = tuple[float, float]
-Edges = tuple[float, float, float, float]  # left, top, right, bottom
+BBox = tuple[float, float, float, float]  # left, top, right, bottom
 
 # For each phrase that it can recognise, the centres of what it sees, from 0 to 1.
 Detector = Callable[[Image.Image, Sequence[str]], dict[str, list[Point]]]
 
 
 @dataclass(frozen=True)
-class Findings:
+class DetectionScores:
     """None: the detector does not know one of the subjects, or no place was asked for."""
 
     presence: bool | None = None
@@ -23,29 +23,29 @@ class Findings:
 
 
 def check(
-    detector: Detector, picture: Image.Image, phrases: Sequence[str], boxes: Sequence[Edges] | None
-) -> Findings:
+    detector: Detector, picture: Image.Image, phrases: Sequence[str], boxes: Sequence[BBox] | None
+) -> DetectionScores:
     """`phrases` has one entry for each subject, so "two cats" is there twice."""
     wanted = Counter(phrases)
-    seen = detector(picture, list(wanted))
-    if not wanted or wanted.keys() - seen.keys():
-        return Findings()
-    return Findings(
-        presence=all(seen[phrase] for phrase in wanted),
-        count=all(len(seen[phrase]) == number for phrase, number in wanted.items()),
-        place=None if boxes is None else _each_box_has_its_own(phrases, boxes, seen),
+    detections = detector(picture, list(wanted))
+    if not wanted or wanted.keys() - detections.keys():
+        return DetectionScores()
+    return DetectionScores(
+        presence=all(detections[phrase] for phrase in wanted),
+        count=all(len(detections[phrase]) == number for phrase, number in wanted.items()),
+        place=None if boxes is None else _all_boxes_matched(phrases, boxes, detections),
     )
 
 
-def _each_box_has_its_own(
-    phrases: Sequence[str], boxes: Sequence[Edges], seen: dict[str, list[Point]]
+def _all_boxes_matched(
+    phrases: Sequence[str], boxes: Sequence[BBox], detections: dict[str, list[Point]]
 ) -> bool:
     """A bipartite matching, so that one cat cannot fill two overlapping boxes."""
     owner: dict[Point, int] = {}
 
     def fill(index: int, visited: set[Point]) -> bool:
         x0, y0, x1, y1 = boxes[index]
-        for point in seen[phrases[index]]:
+        for point in detections[phrases[index]]:
             if x0 <= point[0] <= x1 and y0 <= point[1] <= y1 and point not in visited:
                 visited.add(point)
                 if point not in owner or fill(owner[point], visited):

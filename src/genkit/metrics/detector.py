@@ -10,23 +10,26 @@ from torchvision.ops import nms
 from transformers import AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection
 
 from genkit.metrics import pretrained
-from genkit.metrics.detection import Edges, Point
+from genkit.metrics.detection import BBox, Point
 from genkit.runtime.device import Hardware
 
 _OPEN_VOCABULARY = ("owlvit", "owlv2")
-_SURE = {True: 0.25, False: 0.8}  # by whether the vocabulary is open: their scores differ in scale
-_SAME_THING = 0.5  # intersection over union
+_SCORE_THRESHOLD = {
+    True: 0.25,
+    False: 0.8,
+}  # by whether the vocabulary is open: their scores differ in scale
+_NMS_IOU = 0.5  # intersection over union
 _PEOPLE = r"\b(man|woman|boy|girl|child)$"
 
 
-def _kind(config: dict[str, Any]) -> Any:
+def _auto_class(config: dict[str, Any]) -> Any:
     is_open = config.get("model_type") in _OPEN_VOCABULARY
     return AutoModelForZeroShotObjectDetection if is_open else AutoModelForObjectDetection
 
 
 class PretrainedDetector:
     def __init__(self, name: str, hardware: Hardware) -> None:
-        self._processor, self._network = pretrained.load(_kind, name, hardware)
+        self._processor, self._network = pretrained.load(_auto_class, name, hardware)
         self._is_open = self._network.config.model_type in _OPEN_VOCABULARY
 
     def __call__(self, picture: Image.Image, phrases: Sequence[str]) -> dict[str, list[Point]]:
@@ -37,7 +40,7 @@ class PretrainedDetector:
         }
 
     @torch.no_grad()
-    def boxes(self, picture: Image.Image, phrases: Sequence[str]) -> dict[str, list[Edges]]:
+    def boxes(self, picture: Image.Image, phrases: Sequence[str]) -> dict[str, list[BBox]]:
         labels = {p: i for i, p in enumerate(phrases)} if self._is_open else self._classes(phrases)
         if not labels:
             return {}
@@ -49,14 +52,14 @@ class PretrainedDetector:
         outputs = self._network(**inputs.to(self._network.device))
         reader = getattr(self._processor, "image_processor", self._processor)
         (found,) = reader.post_process_object_detection(
-            outputs, _SURE[self._is_open], [(side, side)]
+            outputs, _SCORE_THRESHOLD[self._is_open], [(side, side)]
         )
-        seen = {}
+        detections = {}
         for phrase, label in labels.items():
             own = found["labels"] == label
-            boxes = found["boxes"][own][nms(found["boxes"][own], found["scores"][own], _SAME_THING)]
-            seen[phrase] = list(map(tuple, boxes.tolist()))
-        return seen
+            boxes = found["boxes"][own][nms(found["boxes"][own], found["scores"][own], _NMS_IOU)]
+            detections[phrase] = list(map(tuple, boxes.tolist()))
+        return detections
 
     def _classes(self, phrases: Sequence[str]) -> dict[str, int]:
         """The class that each phrase ends in, the longest if several: "hot dog" before "dog"."""

@@ -11,18 +11,18 @@ from torch import Tensor
 from genkit.metrics.perception import Perception
 
 
-def ssim(made: Tensor, real: Tensor) -> list[float]:
+def ssim(pred: Tensor, real: Tensor) -> list[float]:
     """Wang et al.'s: a Gaussian window of σ 1.5, a range of 255, and no padding."""
     window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
     return [
         float(structural_similarity(a, b, data_range=255, channel_axis=0, **window))
-        for a, b in zip(made.float().cpu().numpy(), real.float().cpu().numpy(), strict=True)
+        for a, b in zip(pred.float().cpu().numpy(), real.float().cpu().numpy(), strict=True)
     ]
 
 
-def l1(made: Tensor, real: Tensor, masks: Tensor | None = None) -> list[float]:
+def l1(pred: Tensor, real: Tensor, masks: Tensor | None = None) -> list[float]:
     """The mean absolute error, from 0 to 1, over all of each picture or inside its mask."""
-    errors = (made.float() - real).abs().mean(dim=1, keepdim=True) / 255
+    errors = (pred.float() - real).abs().mean(dim=1, keepdim=True) / 255
     masks = torch.ones_like(errors) if masks is None else masks
     return ((errors * masks).sum((1, 2, 3)) / masks.sum((1, 2, 3)).clamp_min(1)).tolist()
 
@@ -33,12 +33,12 @@ def edge_strength(pictures: Tensor) -> list[float]:
     return torch.stack(steps).mean(0).tolist()
 
 
-def overlap(made: np.ndarray, real: np.ndarray) -> float:
+def iou(pred: np.ndarray, real: np.ndarray) -> float:
     """The intersection of two masks over their union."""
-    return float((made & real).sum() / max((made | real).sum(), 1))
+    return float((pred & real).sum() / max((pred | real).sum(), 1))
 
 
-class Tally:
+class MetricTracker:
     """The measures of one row of a table, gathered batch by batch."""
 
     def __init__(self, perception: Perception | None = None) -> None:
@@ -46,15 +46,15 @@ class Tally:
         self._values: dict[str, list[float]] = defaultdict(list)
         self._features: dict[str, list[Tensor]] = defaultdict(list)
 
-    def note(self, **values: list[float]) -> None:
+    def update(self, **values: list[float]) -> None:
         for name, some in values.items():
             self._values[name] += some
 
-    def compare(self, made: Tensor, real: Tensor, sampled: Tensor) -> None:
+    def compare(self, pred: Tensor, real: Tensor, sampled: Tensor) -> None:
         """`sampled` picks the pictures that the networks look at too."""
-        self.note(ssim=ssim(made, real), l1=l1(made, real))
+        self.update(ssim=ssim(pred, real), l1=l1(pred, real))
         if self._perception and sampled.any():
-            self.note(lpips=self._perception.lpips(made[sampled], real[sampled]))
+            self.update(lpips=self._perception.lpips(pred[sampled], real[sampled]))
 
     def collect(self, kind: str, pictures: Tensor) -> None:
         """Keep Inception's view of pictures, for `is`, `mask_is`, or `fid` and its `real` ones."""

@@ -21,7 +21,7 @@ from genkit.runtime.errors import GenkitError
 # Both are torchvision's ImageNet weights. LPIPS was calibrated on exactly this VGG.
 VGG, TORCHVISION_INCEPTION = "timm/vgg16.tv_in1k", "timm/inception_v3.tv_in1k"
 _TIMEOUT = 10  # seconds
-_SPLITS, _FEWEST_IN_A_SPLIT = 10, 20
+_SPLITS, _MIN_PER_SPLIT = 10, 20
 
 
 class Perception:
@@ -31,21 +31,21 @@ class Perception:
         self._hardware = hardware
         self._lpips: Any = None
         self._original: Any = None
-        self._ported: Any = None
+        self._torchvision: Any = None
         self.missing: dict[str, str] = {}
-        with self._trying("lpips"):
+        with self._optional("lpips"):
             self._lpips = hardware.holding(_lpips())
         if inception is Inception.ORIGINAL:
-            with self._trying("is and fid"):
+            with self._optional("is and fid"):
                 self._original = hardware.holding(_original_inception())
         if inception is not Inception.NONE and not self._original:
-            with self._trying("is_tv and fid_tv"):
-                self._ported = hardware.holding(
+            with self._optional("is_tv and fid_tv"):
+                self._torchvision = hardware.holding(
                     timm_models.create(*timm_models.find(TORCHVISION_INCEPTION))
                 )
 
     @contextmanager
-    def _trying(self, measures: str) -> Iterator[None]:
+    def _optional(self, measures: str) -> Iterator[None]:
         try:
             yield
         except GenkitError as error:
@@ -53,42 +53,42 @@ class Perception:
             progress.notice(f"Not measured: {measures}. {error}")
 
     @torch.no_grad()
-    def lpips(self, made: Tensor, real: Tensor) -> list[float]:
+    def lpips(self, pred: Tensor, real: Tensor) -> list[float]:
         if not self._lpips:
             return []
         with self._hardware.autocast():
-            return list(self._lpips(made / 127.5 - 1, real / 127.5 - 1).flatten().tolist())
+            return list(self._lpips(pred / 127.5 - 1, real / 127.5 - 1).flatten().tolist())
 
     @torch.no_grad()
     def features(self, pictures: Tensor, logits: bool) -> list[Tensor]:
         if self._original:
             with self._hardware.autocast():
                 return [self._original._torch_fidelity_forward(pictures)[logits].float().cpu()]
-        if not self._ported:
+        if not self._torchvision:
             return []
         resized = F.interpolate(pictures / 255, (299, 299), mode="bilinear", antialias=True)
         with self._hardware.autocast():
             # These weights expect -1 to 1: torchvision's own wrapper undoes its standardisation.
-            found = self._ported.forward_features(2 * resized - 1)
-            return [self._ported.forward_head(found, pre_logits=not logits).float().cpu()]
+            found = self._torchvision.forward_features(2 * resized - 1)
+            return [self._torchvision.forward_head(found, pre_logits=not logits).float().cpu()]
 
     def scores(self, features: Mapping[str, list[Tensor]]) -> dict[str, float | None]:
         scores: dict[str, float | None] = {}
         for name in (name for name in features if name != "real"):
             scores[name] = None
             if sum(map(len, features[name])) > 1:
-                made = torch.cat(features[name])
+                pred = torch.cat(features[name])
                 value = (
-                    fid(made, torch.cat(features["real"]))
+                    fid(pred, torch.cat(features["real"]))
                     if name == "fid"
-                    else inception_score(made)
+                    else inception_score(pred)
                 )
                 scores[name if self._original else f"{name}_tv"] = value
         return scores
 
 
 def inception_score(logits: Tensor) -> float:
-    splits = min(_SPLITS, max(len(logits) // _FEWEST_IN_A_SPLIT, 1))
+    splits = min(_SPLITS, max(len(logits) // _MIN_PER_SPLIT, 1))
     measure = InceptionScore(nn.Identity(), splits)
     measure.update(logits)
     with torch.random.fork_rng([]):
@@ -96,15 +96,15 @@ def inception_score(logits: Tensor) -> float:
         return float(measure.compute()[0])
 
 
-def fid(made: Tensor, real: Tensor) -> float:
+def fid(pred: Tensor, real: Tensor) -> float:
     # n pictures span at most n dimensions, and the distance is the same in those, for less work.
-    both = torch.cat([made, real]).double()
+    both = torch.cat([pred, real]).double()
     both = both @ torch.linalg.qr(both.T).Q
-    unchanged: Any = nn.Identity()
-    unchanged.num_features = both.shape[1]
-    measure = FrechetInceptionDistance(unchanged)
-    measure.update(both[: len(made)], real=False)
-    measure.update(both[len(made) :], real=True)
+    identity: Any = nn.Identity()
+    identity.num_features = both.shape[1]
+    measure = FrechetInceptionDistance(identity)
+    measure.update(both[: len(pred)], real=False)
+    measure.update(both[len(pred) :], real=True)
     return float(measure.compute())
 
 
@@ -117,7 +117,7 @@ def _lpips() -> nn.Module:
 
 
 def _original_inception() -> nn.Module:
-    patience = socket.getdefaulttimeout()
+    timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_TIMEOUT)
     try:
         return NoTrainInceptionV3("inception-v3-compat", ["2048", "logits_unbiased"])
@@ -127,4 +127,4 @@ def _original_inception() -> nn.Module:
             "torchvision's weights, and do not compare with published figures."
         ) from error
     finally:
-        socket.setdefaulttimeout(patience)
+        socket.setdefaulttimeout(timeout)

@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from genkit.metrics.detection import Detector, Edges, Findings, check
+from genkit.metrics.detection import BBox, DetectionScores, Detector, check
 from genkit.runtime import device, progress
 from genkit.runtime.errors import GenkitError, InputError
 
@@ -43,7 +43,7 @@ class Request:
 
     prompt: str
     phrases: Sequence[str]
-    boxes: Sequence[Edges] | None
+    boxes: Sequence[BBox] | None
     detector: str | None  # the one that its model recommends
 
 
@@ -58,7 +58,11 @@ class Scorer:
         # A recipe comes from a stranger, so it may pick only among what is built in.
         own = request.detector if request.detector in self._built_in else None
         detector = self._network("detector", self._networks.detector, own or DEFAULT_DETECTOR)
-        found = check(detector, picture, request.phrases, request.boxes) if detector else Findings()
+        found = (
+            check(detector, picture, request.phrases, request.boxes)
+            if detector
+            else DetectionScores()
+        )
         scores: Scores = {
             **asdict(found),
             "full_prompt": None,
@@ -95,8 +99,8 @@ class Scorer:
     def _load(self, role: str, name: str) -> Any:
         if role == "detector" and name in self._built_in:
             return self._built_in[name]()
-        from genkit.metrics.clip_score import Captioner, Clip
+        from genkit.metrics.clip_score import Captioner, ClipScorer
         from genkit.metrics.detector import PretrainedDetector
 
-        kinds = {"detector": PretrainedDetector, "clip": Clip, "captioner": Captioner}
+        kinds = {"detector": PretrainedDetector, "clip": ClipScorer, "captioner": Captioner}
         return kinds[role](name, device.choose(self._networks.device, device.Precision.FP32))

@@ -30,7 +30,7 @@ def create(architecture: str, weights: Path | None = None, **options: Any) -> An
         raise InputError(f"Cannot use {architecture}: {str(error).splitlines()[0]}") from error
 
 
-def standardised(pictures: Tensor) -> Tensor:
+def imagenet_normalize(pictures: Tensor) -> Tensor:
     """From 0 to 1, to ImageNet's zero mean and unit variance."""
     mean = pictures.new_tensor(timm.data.IMAGENET_DEFAULT_MEAN)[:, None, None]
     return (pictures - mean) / pictures.new_tensor(timm.data.IMAGENET_DEFAULT_STD)[:, None, None]

@@ -16,11 +16,11 @@ from genkit.mini import words
 WEIGHTS = Path(__file__).with_name("judge.safetensors")
 SIDE = 64
 GRID = 16
-_CONFIDENT = 0.5
+_SCORE_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Detection:
     subject: str
     colour: str | None  # None if it has its natural colours
     x: float
@@ -59,7 +59,7 @@ class Judge:
         self, picture: Image.Image, phrases: Sequence[str]
     ) -> dict[str, list[tuple[float, float]]]:
         """Where each phrase that it understands is seen. A colour in the phrase must match."""
-        sightings = self.see(picture)
+        detections = self.detect(picture)
         found = {}
         for phrase in phrases:
             said = phrase.lower().split()
@@ -67,13 +67,13 @@ class Judge:
             colour = next((word for word in said if word in words.COLOURS), None)
             if subject:
                 matches = [
-                    s for s in sightings if s.subject == subject and colour in (None, s.colour)
+                    s for s in detections if s.subject == subject and colour in (None, s.colour)
                 ]
                 found[phrase] = [(s.x, s.y) for s in matches]
         return found
 
     @torch.no_grad()
-    def see(self, picture: Image.Image) -> list[Sighting]:
+    def detect(self, picture: Image.Image) -> list[Detection]:
         """Each subject in the picture, with its centre from 0 to 1."""
         small = np.array(picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.LANCZOS))
         subjects, colours = self._detector(
@@ -82,11 +82,11 @@ class Judge:
         # A centre lies between four cells, so four must agree.
         confidence, subject = F.avg_pool2d(subjects.softmax(1)[0, 1:], 2, 1).max(0)
         colour = F.avg_pool2d(colours[0], 2, 1).argmax(0)
-        found: list[Sighting] = []
-        while (best := float(confidence.max())) > _CONFIDENT:
+        found: list[Detection] = []
+        while (best := float(confidence.max())) > _SCORE_THRESHOLD:
             row, column = divmod(int(confidence.argmax()), GRID - 1)
             found.append(
-                Sighting(
+                Detection(
                     words.SUBJECTS[subject[row, column]],
                     [None, *words.COLOURS][colour[row, column]],
                     (column + 1) / GRID,

@@ -29,8 +29,8 @@ PLACES: dict[str, tuple[Rgb, Rgb]] = {
 }
 
 COUNTS = {2: "two", 3: "three"}
-JOINTS = ("and", "with", ",", "next to", "beside", "near")
-OPENINGS = ("a photo of", "a picture of", "a drawing of")
+CONJUNCTIONS = ("and", "with", ",", "next to", "beside", "near")
+PREFIXES = ("a photo of", "a picture of", "a drawing of")
 
 _IRREGULAR_PLURALS = {"mouse": "mice", "glasses": "glasses", "bench": "benches"}
 
@@ -42,4 +42,4 @@ def plural(subject: str) -> str:
 def vocabulary() -> list[str]:
     """Every word that the captions teach."""
     phrases = [*SUBJECTS, *map(plural, SUBJECTS), *COLOURS, *PLACES, *COUNTS.values()]
-    return sorted(set(" ".join([*phrases, *JOINTS, *OPENINGS, "a an one"]).split()))
+    return sorted(set(" ".join([*phrases, *CONJUNCTIONS, *PREFIXES, "a an one"]).split()))

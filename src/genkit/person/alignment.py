@@ -11,24 +11,26 @@ _GRID = (176, 256)
 _HEIGHT = 200  # of the person, in the copy that is examined
 _SHIFT = 5
 # On 80 street photos, their own parses scored 1.36 or more and others' parses 1.17 or less.
-_LEAST_AGREEMENT = 1.2
-_MOST_ON_BACKDROP = 0.3
+_MIN_AGREEMENT = 1.2
+_MAX_ON_BACKDROP = 0.3
 
 
 def parse_fits(image: Image.Image, parse: Parse) -> bool:
-    limbs = np.argwhere(np.isin(parses.resized(parse, _GRID), (*parses.ARMS, *parses.LEGS)))
-    places = keypoints.to_pixels(
-        keypoints.to_shares(limbs[:, ::-1].astype(np.float32), _GRID), image.size
+    limbs = np.argwhere(np.isin(parses.resize(parse, _GRID), (*parses.ARMS, *parses.LEGS)))
+    places = keypoints.denormalize(
+        keypoints.normalize(limbs[:, ::-1].astype(np.float32), _GRID), image.size
     )
     skin_fits = len(places) < 20 or points_fit(image, places[:: len(places) // 200 + 1])
-    return skin_fits and _edge_agreement(image, parse) > _LEAST_AGREEMENT
+    return skin_fits and _edge_agreement(image, parse) > _MIN_AGREEMENT
 
 
 def points_fit(image: Image.Image, points: Points) -> bool:
     """Whether few lie on a plain backdrop: a pixel just like both ends of its row."""
-    places = points[keypoints.seen(points)].round().clip(0, np.subtract(image.size, 1)).astype(int)
+    places = (
+        points[keypoints.visible(points)].round().clip(0, np.subtract(image.size, 1)).astype(int)
+    )
     rows = [[image.getpixel((at, y)) for at in (x, 0, image.width - 1)] for x, y in places.tolist()]
-    return bool((np.ptp(np.array(rows), axis=1).max(axis=-1) <= 2).mean() < _MOST_ON_BACKDROP)
+    return bool((np.ptp(np.array(rows), axis=1).max(axis=-1) <= 2).mean() < _MAX_ON_BACKDROP)
 
 
 def _edge_agreement(image: Image.Image, parse: Parse) -> float:

@@ -12,8 +12,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from genkit.person import keypoints, parses, photos
 from genkit.person.data.writing import SplitWriter
-from genkit.person.framing import Staging
-from genkit.person.photos import Estimates, Photo
+from genkit.person.framing import Framing
+from genkit.person.photos import Photo, PhotoAnnotator
 from genkit.person.posing import photos_in
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
@@ -22,22 +22,24 @@ from genkit.runtime.pictures import read_picture
 from genkit.runtime.recipe import file_hash
 
 DATA_SIZE = (352, 512)
-_STAGING = Staging(
+_FRAMING = Framing(
     aspect=176 / 256, x=(0.4, 0.5, 0.6), y=(0.3, 0.37, 0.45), length=(0.2, 0.26, 0.33)
 )
-_STAMP = "photo_sha256"
-_ONE_IN = 5  # people go to the test split
-_LARGEST_CHECK = (1024, 1024)
+_PHOTO_HASH_KEY = "photo_sha256"
+_TEST_EVERY = 5  # people go to the test split
+_MAX_OVERLAY_SIZE = (1024, 1024)
 
 
-def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) -> Iterator[Path]:
+def annotate(
+    path: Path, estimates: PhotoAnnotator, with_parse: bool, force: bool
+) -> Iterator[Path]:
     """Write the annotations that are missing, or all with `force`, and yield each file."""
     file = photos.keypoints_beside(path)
     image, stamp = read_picture(path), file_hash(path)
     if force or not file.exists():
         target = Target(file, replace=force).writable()
         pose = estimates.keypoints(image, str(path))
-        target.write(partial(keypoints.write_pose, pose, notes={_STAMP: stamp}))
+        target.write(partial(keypoints.write_pose, pose, notes={_PHOTO_HASH_KEY: stamp}))
         points = pose.points
     else:
         points = photos.read_photo(path, estimates).points
@@ -47,7 +49,7 @@ def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) ->
         if force or not file.exists():
             target = Target(file, replace=force).writable()
             parse = parses.as_picture(estimates.parse(image, points, str(path)))
-            (notes := PngInfo()).add_text(_STAMP, stamp)
+            (notes := PngInfo()).add_text(_PHOTO_HASH_KEY, stamp)
             target.write(partial(parse.save, format="PNG", pnginfo=notes))
         yield file
 
@@ -55,11 +57,11 @@ def annotate(path: Path, estimates: Estimates, with_parse: bool, force: bool) ->
 def drawn_for_checking(photo: Photo) -> Image.Image:
     """The skeleton on the photo and, if there is a parse, that beside it."""
     image = photo.image.copy()
-    image.thumbnail(_LARGEST_CHECK)
-    points = keypoints.to_pixels(keypoints.to_shares(photo.points, photo.image.size), image.size)
+    image.thumbnail(_MAX_OVERLAY_SIZE)
+    points = keypoints.denormalize(keypoints.normalize(photo.points, photo.image.size), image.size)
     panels = [keypoints.draw_skeleton(points, image)]
     if photo.parse is not None:
-        colours = parses.as_picture(parses.resized(photo.parse, image.size)).convert("RGB")
+        colours = parses.as_picture(parses.resize(photo.parse, image.size)).convert("RGB")
         panels.append(Image.blend(image, colours, 0.7))
     return Image.fromarray(np.hstack([np.asarray(panel) for panel in panels]))
 
@@ -82,13 +84,13 @@ def people_in(folder: Path) -> list[list[Path]]:
 
 
 def write_data_set(
-    groups: list[list[Path]], root: Path, estimates: Estimates, with_parses: bool
+    groups: list[list[Path]], root: Path, estimates: PhotoAnnotator, with_parses: bool
 ) -> None:
     writers = [SplitWriter(root, "people", split) for split in ("train", "test")]
     people = 0
     with progress.task("Annotating", sum(map(len, groups))) as advance:
         for group in groups:
-            writer, names = writers[people % _ONE_IN == 1], list[str]()
+            writer, names = writers[people % _TEST_EVERY == 1], list[str]()
             for path in group:
                 try:
                     photo = _centred(photos.read_photo(path, estimates, with_parses))
@@ -110,10 +112,10 @@ def write_data_set(
 
 
 def _centred(photo: Photo) -> Photo:
-    frame = _STAGING.frame(photo.points[None], photo.image.size)
-    shares = frame.shares(photo.points)
-    shares[(np.abs(shares - 0.5) > 0.5).any(axis=-1)] = np.nan
-    cut = Photo(frame.cut(photo.image, DATA_SIZE), keypoints.to_pixels(shares, DATA_SIZE))
+    box = _FRAMING.crop_box(photo.points[None], photo.image.size)
+    norm_points = box.normalize(photo.points)
+    norm_points[(np.abs(norm_points - 0.5) > 0.5).any(axis=-1)] = np.nan
+    cut = Photo(box.crop(photo.image, DATA_SIZE), keypoints.denormalize(norm_points, DATA_SIZE))
     if photo.parse is None:
         return cut
-    return replace(cut, parse=np.asarray(frame.cut_labels(Image.fromarray(photo.parse), DATA_SIZE)))
+    return replace(cut, parse=np.asarray(box.crop_labels(Image.fromarray(photo.parse), DATA_SIZE)))

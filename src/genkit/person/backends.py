@@ -24,7 +24,7 @@ WARP = "warp"
 
 
 @dataclass(frozen=True)
-class Fitting:
+class TryOnResult:
     picture: Picture  # at the size of the wearer's photo
     replaced: NDArray[np.bool_]  # the pixels that are not the photo's own
     parts: NDArray[np.uint8]  # what was drawn at each pixel
@@ -35,7 +35,7 @@ class Dresser(Protocol):
     def relabels(self) -> bool:
         """Whether its outfits are planned with `relabel`."""
 
-    def dress(self, outfit: Outfit, pose: Poses | None = None) -> Fitting: ...
+    def dress(self, outfit: Outfit, pose: Poses | None = None) -> TryOnResult: ...
 
 
 class Poser(Protocol):
@@ -92,7 +92,7 @@ class BackendChoice:
         return cache.get_or_load("pose", (self.run.identity, hardware), load)
 
 
-def one_pose(pose: Poses | None) -> None:
+def require_one_pose(pose: Poses | None) -> None:
     if pose and len(pose.each) > 1:
         raise InputError(f"Try-on takes one pose, and {pose.origin['name']} holds several.")
 
@@ -110,7 +110,7 @@ def tryon_recipe(model: Recipe, outfit: Outfit, pose: Poses | None) -> Recipe:
     return new_recipe("tryon run", model=model, photo=photo, layers=layers, pose=posed)
 
 
-def pasted_back(
+def paste_back(
     photo: Photo, drawn: Image.Image, replaced: NDArray[np.bool_], opacity: Image.Image | None
 ) -> Image.Image:
     """The photo's own pixels, but for those `replaced`. A cut-out needs the person's `opacity`."""

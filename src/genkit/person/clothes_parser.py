@@ -15,7 +15,7 @@ from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError
 
 _MARGIN = 0.35  # around the joints, of their longer span: bystanders stay out, and skirts in
-_LARGEST_SIDE = 1024
+_MAX_SIDE = 1024
 
 
 class ClothesParser:
@@ -39,10 +39,10 @@ class ClothesParser:
         corners = np.clip([first - margin, last + margin], 0, image.size).round().astype(int)
         left, top, right, bottom = corners.ravel().tolist()
         person = image.crop((left, top, right, bottom))
-        person.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+        person.thumbnail((_MAX_SIDE, _MAX_SIDE))
         inputs = self._processor(images=person, return_tensors="pt").to(self._network.device)
         logits = F.interpolate(self._network(**inputs).logits, person.size[::-1], mode="bilinear")
         labels = self._in_lip[logits[0].argmax(dim=0).cpu().numpy()]
         parse = np.zeros(image.size[::-1], np.uint8)
-        parse[top:bottom, left:right] = parses.resized(labels, (right - left, bottom - top))
+        parse[top:bottom, left:right] = parses.resize(labels, (right - left, bottom - top))
         return parse

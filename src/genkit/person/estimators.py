@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
-from genkit.metrics.detection import Edges
+from genkit.metrics.detection import BBox
 from genkit.person import keypoints
 from genkit.person.keypoints import Joint, Points, Pose
 from genkit.person.parses import Parse
@@ -25,9 +25,12 @@ BUILT_IN = "built-in"
 DETR = "facebook/detr-resnet-50"
 VITPOSE = "usyd-community/vitpose-base-simple"
 SEGFORMER = "mattmdjaga/segformer_b2_clothes"
-_SMALLEST_VIEW = 256
+_MIN_VIEW = 256
 _BYSTANDER = 0.4  # of the largest person's area; anyone smaller is ignored
-_SURE_JOINTS, _SURE_PARSE = 0.5, 0.78  # mean confidences, below which a result is doubtful
+_MIN_JOINT_CONFIDENCE, _MIN_PARSE_CONFIDENCE = (
+    0.5,
+    0.78,
+)  # mean confidences, below which a result is doubtful
 
 Loaded = TypeVar("Loaded")
 
@@ -52,7 +55,7 @@ class Estimators:
     def keypoints(self, image: Image.Image, name: str) -> Pose:
         box = self._only_person(image, name)
         if self.keypoint_model == BUILT_IN:
-            self._last[:] = image, self._annotator().annotate(image, _whole(box))
+            self._last[:] = image, self._annotator().annotate(image, _rounded(box))
             pose: Pose = self._last[1].pose
         else:
             from genkit.person import keypoint_models
@@ -61,20 +64,22 @@ class Estimators:
                 keypoint_models.load, self.keypoint_model, "--keypoint-model", "keypoints.json"
             )
             pose = Pose(find(image, box), image.size)
-        if keypoints.seen(pose.points).sum() < keypoints.FEWEST_JOINTS:
-            raise keypoints.Nobody(f"Too little of a person shows in {name}. Use a clearer photo.")
-        if not _is_sure(pose):
-            _doubt(f"keypoints of {name} are", f"--keypoint-model {VITPOSE}")
+        if keypoints.visible(pose.points).sum() < keypoints.MIN_JOINTS:
+            raise keypoints.NoPersonError(
+                f"Too little of a person shows in {name}. Use a clearer photo."
+            )
+        if not _is_confident(pose):
+            _warn_low_confidence(f"keypoints of {name} are", f"--keypoint-model {VITPOSE}")
         return pose
 
-    def sure_keypoints(self, image: Image.Image) -> Points | None:
+    def confident_keypoints(self, image: Image.Image) -> Points | None:
         """A second opinion on stored ones, from the built-in network; None if it has none."""
         try:
             with progress.unheard():
                 pose = Estimators(device=self.device).keypoints(image, "")
         except GenkitError:
             return None
-        return pose.points if _is_sure(pose) else None
+        return pose.points if _is_confident(pose) else None
 
     def parse(self, image: Image.Image, points: Points, name: str) -> Parse:
         if self.parser != BUILT_IN:
@@ -86,8 +91,8 @@ class Estimators:
             raise InputError(
                 f"Found no person at the keypoints of {name}. Check that they are its own."
             )
-        if found.parse_confidence < _SURE_PARSE:
-            _doubt(f"parse of {name} is", f"--parser {SEGFORMER}")
+        if found.parse_confidence < _MIN_PARSE_CONFIDENCE:
+            _warn_low_confidence(f"parse of {name} is", f"--parser {SEGFORMER}")
         return found.parse
 
     def garment(self, image: Image.Image) -> Parse:
@@ -111,25 +116,25 @@ class Estimators:
         around = (box for box in people if box[0] <= x <= box[2] and box[1] <= y <= box[3])
         return annotator.annotate(image, next(around, (0, 0, *image.size)))
 
-    def _only_person(self, image: Image.Image, name: str) -> Edges:
+    def _only_person(self, image: Image.Image, name: str) -> BBox:
         found = (
             self._annotator().people(image) if self.detector == BUILT_IN else self._detected(image)
         )
         people = [box for box, area in found if area > _BYSTANDER * max(a for _, a in found)]
         if not people:
-            raise keypoints.Nobody(
+            raise keypoints.NoPersonError(
                 f"Found no person in {name}. Use an upright photo that shows one clearly."
             )
         if len(people) > 1:
             raise InputError(f"Found {len(people)} people in {name}. Crop it to one.")
         return people[0]
 
-    def _detected(self, image: Image.Image) -> list[tuple[Edges, float]]:
+    def _detected(self, image: Image.Image) -> list[tuple[BBox, float]]:
         from genkit.metrics.detector import PretrainedDetector
 
         detector = self._loaded(PretrainedDetector, self.detector, "--detector", "keypoints.json")
         # The detector would enlarge a small crop until it saw only blur.
-        margin = max(_SMALLEST_VIEW - max(image.size), 0) // 2
+        margin = max(_MIN_VIEW - max(image.size), 0) // 2
         found = detector.boxes(ImageOps.expand(image, margin, "gray"), ["person"]).get("person", [])
         return [
             ((a - margin, b - margin, c - margin, d - margin), (c - a) * (d - b))
@@ -159,12 +164,14 @@ class Estimators:
             raise _unavailable(error, advice) from error
 
 
-def _is_sure(pose: Pose) -> bool:
-    body = keypoints.seen(pose.points) & (np.arange(len(Joint)) < Joint.R_EYE)
-    return pose.confidence is None or bool(pose.confidence[body].sum() > _SURE_JOINTS * body.sum())
+def _is_confident(pose: Pose) -> bool:
+    body = keypoints.visible(pose.points) & (np.arange(len(Joint)) < Joint.R_EYE)
+    return pose.confidence is None or bool(
+        pose.confidence[body].sum() > _MIN_JOINT_CONFIDENCE * body.sum()
+    )
 
 
-def _whole(box: Edges) -> tuple[int, int, int, int]:
+def _rounded(box: BBox) -> tuple[int, int, int, int]:
     left, top, right, bottom = map(round, box)
     return left, top, right, bottom
 
@@ -175,7 +182,7 @@ def _unavailable(error: GenkitError, advice: str) -> Unavailable:
     return failure
 
 
-def _doubt(what: str, option: str) -> None:
+def _warn_low_confidence(what: str, option: str) -> None:
     progress.notice(
         f"The {what} doubtful. Check and correct what `genkit annotate` writes, or try {option}."
     )

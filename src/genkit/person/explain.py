@@ -5,16 +5,16 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from genkit.person import parses
-from genkit.person.backends import Fitting
+from genkit.person.backends import TryOnResult
 from genkit.person.dior.wardrobe import Outfit
 from genkit.runtime.recipe import Picture
 from genkit.runtime.sheet import labelled_grid
 
-_LARGEST_TILE = (512, 512)
+_MAX_TILE = (512, 512)
 
 
-def explain(outfit: Outfit, fitting: Fitting) -> Picture:
-    photo, made = outfit.wearer, fitting.picture.image
+def explain(outfit: Outfit, result: TryOnResult) -> Picture:
+    photo, made = outfit.wearer, result.picture.image
     columns = [("photo", photo.image, parses.as_picture(photo.parts()))]
     columns += [
         (
@@ -26,16 +26,16 @@ def explain(outfit: Outfit, fitting: Fitting) -> Picture:
         if layer.donor
     ]
     columns += [
-        ("replaced", _only(made, fitting.replaced), Image.fromarray(fitting.replaced)),
-        ("result", made, parses.as_picture(fitting.parts)),
+        ("replaced", _only(made, result.replaced), Image.fromarray(result.replaced)),
+        ("result", made, parses.as_picture(result.parts)),
     ]
-    tile = ImageOps.contain(made, _LARGEST_TILE).size if max(made.size) > 512 else made.size
+    tile = ImageOps.contain(made, _MAX_TILE).size if max(made.size) > 512 else made.size
     labels, *rows = zip(*columns, strict=True)
     tiles = [
         [ImageOps.pad(image.convert("RGB"), tile, color="white") for image in row] for row in rows
     ]
     sheet = labelled_grid(tiles, labels, ["", ""])
-    return Picture(sheet, fitting.picture.recipe | {"explains": True})
+    return Picture(sheet, result.picture.recipe | {"explains": True})
 
 
 def _only(image: Image.Image, mask: NDArray[np.bool_]) -> Image.Image:

@@ -13,17 +13,17 @@ from genkit.metrics import timm_models
 from genkit.person.runs import NO_FEATURES
 from genkit.runtime.errors import GenkitError
 
-Backbone = tuple[str, Path]  # an architecture and its weights
+TimmWeights = tuple[str, Path]  # an architecture and its weights
 
 
-def find_backbone(name: str) -> Backbone | None:
+def find_timm_weights(name: str) -> TimmWeights | None:
     try:
         return None if name == NO_FEATURES else timm_models.find(name)
     except GenkitError as error:
         raise type(error)(f"{error} `--features none` trains without one.") from error
 
 
-class Frozen(nn.Module):
+class FeatureExtractor(nn.Module):
     """Features by stride, down to `deepest`. Without `weights`, the caller fills them in."""
 
     def __init__(self, architecture: str, deepest: int, weights: Path | None = None) -> None:
@@ -45,11 +45,11 @@ class Frozen(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, pictures: Tensor) -> dict[int, Tensor]:
-        features = self.network(timm_models.standardised((pictures + 1) / 2))
+        features = self.network(timm_models.imagenet_normalize((pictures + 1) / 2))
         return dict(zip(self.widths, features, strict=True))
 
 
-class Pixels(nn.Module):
+class PixelFeatures(nn.Module):
     """Stands where a frozen network would, with no download: patches of pixels as features."""
 
     def forward(self, pictures: Tensor) -> dict[int, Tensor]:

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from genkit.metrics.detection import Edges
-from genkit.person.framing import Frame
+from genkit.metrics.detection import BBox
+from genkit.person.framing import CropBox
 from genkit.person.keypoints import Joint, Points
 from genkit.runtime import provenance
 from genkit.runtime.device import Hardware
@@ -20,16 +20,16 @@ _OF_BLAZEPOSE = [0, 0, 12, 14, 16, 11, 13, 15, 24, 26, 28, 23, 25, 27, 5, 2, 8, 
 
 
 def _as_openpose(
-    places: Points, sure: NDArray[np.bool_], order: list[int], image: Image.Image
+    places: Points, confident: NDArray[np.bool_], order: list[int], image: Image.Image
 ) -> Points:
     inside = ((places > -0.5) & (places < np.subtract(image.size, 0.5))).all(axis=1)
-    points = np.where((sure & inside)[:, None], places, np.nan)[order].astype(np.float32)
+    points = np.where((confident & inside)[:, None], places, np.nan)[order].astype(np.float32)
     points[Joint.NECK] = points[[Joint.R_SHOULDER, Joint.L_SHOULDER]].mean(axis=0)
     return points
 
 
 class ViTPose:
-    _SURE = 0.3
+    _SCORE_THRESHOLD = 0.3
 
     def __init__(self, name: str, hardware: Hardware) -> None:
         from transformers import VitPoseForPoseEstimation
@@ -41,15 +41,15 @@ class ViTPose:
             raise InputError(f"{name} does not give COCO's 17 keypoints.")
 
     @torch.no_grad()
-    def __call__(self, image: Image.Image, box: Edges) -> Points:
+    def __call__(self, image: Image.Image, box: BBox) -> Points:
         left, top, right, bottom = box
         boxes, device = [[[left, top, right - left, bottom - top]]], self._network.device
         inputs = self._processor(image, boxes=boxes, return_tensors="pt").to(device)
         coco_expert = torch.zeros(1, dtype=torch.long, device=device)  # for the ViTPose+ models
         outputs = self._network(**inputs, dataset_index=coco_expert)
         found = self._processor.post_process_pose_estimation(outputs, boxes=boxes)[0][0]
-        sure = found["scores"].numpy() > self._SURE
-        return _as_openpose(found["keypoints"].numpy(), sure, _OF_COCO, image)
+        confident = found["scores"].numpy() > self._SCORE_THRESHOLD
+        return _as_openpose(found["keypoints"].numpy(), confident, _OF_COCO, image)
 
 
 class BlazePose:
@@ -78,23 +78,27 @@ class BlazePose:
 
         provenance.remember(Path(name).expanduser())
 
-    def __call__(self, image: Image.Image, box: Edges) -> Points:
+    def __call__(self, image: Image.Image, box: BBox) -> Points:
         left, top, right, bottom = box
         # A squat box on the photo's lower edge is half a body, whose hips are at that edge.
         halved = bottom > 0.97 * image.height and bottom - top < self._SQUAT * (right - left)
         to_hips = (bottom - top) * (1 if halved else 0.5)
         middle = np.array([(left + right) / 2, top + to_hips])
-        places, _ = self._look(image, middle, max(to_hips, (right - left) / 2))
+        places, _ = self._predict(image, middle, max(to_hips, (right - left) / 2))
         # It learnt on squares centred on the hips, and two helper points say where that square is.
-        places, sure = self._look(image, places[33], float(np.linalg.norm(places[34] - places[33])))
-        return _as_openpose(places, sure, _OF_BLAZEPOSE, image)
+        places, confident = self._predict(
+            image, places[33], float(np.linalg.norm(places[34] - places[33]))
+        )
+        return _as_openpose(places, confident, _OF_BLAZEPOSE, image)
 
-    def _look(
+    def _predict(
         self, image: Image.Image, middle: NDArray[np.float32], radius: float
     ) -> tuple[Points, NDArray[np.bool_]]:
         side = 2 * self._MARGIN * max(radius, 4)
         left, top = (middle - side / 2).tolist()
-        pixels = np.asarray(Frame(left, top, side, side).cut(image, (self._SIDE,) * 2), np.float32)
+        pixels = np.asarray(
+            CropBox(left, top, side, side).crop(image, (self._SIDE,) * 2), np.float32
+        )
         self._network.set_tensor(self._network.get_input_details()[0]["index"], pixels[None] / 255)
         self._network.invoke()
         found = self._network.get_tensor(self._output).reshape(-1, 5)

@@ -15,10 +15,10 @@ from genkit.runtime.errors import InputError
 from genkit.runtime.text_files import read_text
 
 Points = NDArray[np.float32]  # (..., 18, 2): x and y, NaN where a joint is not seen
-Extent = tuple[int, int]  # width and height
+Size = tuple[int, int]  # width and height
 
-FEWEST_JOINTS = 4
-MOST_MEGABYTES = 4
+MIN_JOINTS = 4
+MAX_MEGABYTES = 4
 
 
 class Joint(IntEnum):
@@ -36,28 +36,28 @@ SKELETON = [(1, 2), (1, 5), (1, 8), (1, 11), *LIMBS, (1, 0), (0, 14), (14, 16), 
 _OF_BODY_25 = [*range(8), *range(9, 19)]
 
 
-class Nobody(InputError):
+class NoPersonError(InputError):
     """A photo or a pose file shows no person."""
 
 
 @dataclass(frozen=True)
 class Pose:
     points: Points  # in pixels
-    canvas: Extent | None = None  # the picture that they were measured on, if that is known
+    canvas: Size | None = None  # the picture that they were measured on, if that is known
     confidence: NDArray[np.float32] | None = None  # of each joint, from 0 to 1
 
 
-def seen(points: Points) -> NDArray[np.bool_]:
+def visible(points: Points) -> NDArray[np.bool_]:
     return np.asarray(~np.isnan(points[..., 0]))
 
 
-def to_shares(points: Points, extent: Any) -> Points:
-    """From pixels, whose centres are whole numbers, to shares of the width and height."""
-    return np.asarray((points + 0.5) / np.asarray(extent), np.float32)
+def normalize(points: Points, size: Any) -> Points:
+    """From pixels, whose centres are whole numbers, to 0 to 1 of the width and height."""
+    return np.asarray((points + 0.5) / np.asarray(size), np.float32)
 
 
-def to_pixels(shares: Points, extent: Extent) -> Points:
-    return np.asarray(shares * np.asarray(extent) - 0.5, np.float32)
+def denormalize(norm_points: Points, size: Size) -> Points:
+    return np.asarray(norm_points * np.asarray(size) - 0.5, np.float32)
 
 
 def torso(points: Points) -> Points:
@@ -69,7 +69,7 @@ def torso(points: Points) -> Points:
 
 def distance_to_bones(places: NDArray[np.floating], chain: Points) -> NDArray[np.floating]:
     """From each of `places` (..., 2) to the line through the joints that are seen; inf if none."""
-    chain = chain[seen(chain)]
+    chain = chain[visible(chain)]
     nearest = np.full(places.shape[:-1], np.inf)
     for start, end in zip(chain, [*chain[1:], *chain[-1:]], strict=True):
         bone, offset = end - start, places - start
@@ -87,19 +87,19 @@ def require_upright(points: Points, name: object) -> None:
         )
 
 
-def completed(points: Points, like: Points) -> Points:
+def extrapolate(points: Points, like: Points) -> Points:
     """A pose that is cut off at the chest, hips or knees, continued as `like` stands."""
     spans = [np.linalg.norm(p[Joint.R_SHOULDER] - p[Joint.L_SHOULDER]) for p in (points, like)]
     lengths = [np.linalg.norm(np.diff(torso(p), axis=0)) for p in (points, like)]
     scale = next((a / b for a, b in (lengths, spans) if a > 0 and b > 0), np.nan)
     points = points.copy()
     for joints, above in (([8, 11], [1, 1]), ([9, 12], [8, 11]), ([10, 13], [9, 12])):
-        if not seen(points[joints]).any():
+        if not visible(points[joints]).any():
             points[joints] = points[above] + scale * (like[joints] - like[above])
     return points
 
 
-def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
+def read_pose(path: Path, canvas: Size | None = None) -> Pose:
     """The one person of a file's one frame. `canvas` stands in for the file's own."""
     frames = read_frames(path)
     if len(frames) > 1:
@@ -110,13 +110,13 @@ def read_pose(path: Path, canvas: Extent | None = None) -> Pose:
 def read_frames(path: Path) -> list[Any]:
     """OpenPose saves a frame a file, and ComfyUI a list of them."""
     try:
-        stored = json.loads(read_text(path, most_megabytes=MOST_MEGABYTES))
+        stored = json.loads(read_text(path, most_megabytes=MAX_MEGABYTES))
     except (ValueError, RecursionError):
         stored = None
     return stored if isinstance(stored, list) and stored else [stored]
 
 
-def pose_of(frame: Any, path: Path, canvas: Extent | None = None) -> Pose:
+def pose_of(frame: Any, path: Path, canvas: Size | None = None) -> Pose:
     """From OpenPose's JSON, with 18 or 25 points, or from a pose editor's."""
     try:
         people = (
@@ -133,21 +133,19 @@ def pose_of(frame: Any, path: Path, canvas: Extent | None = None) -> Pose:
     if canvas and min(canvas) < 1:
         raise InputError(f"{path} gives an empty canvas. Correct canvas_width and canvas_height.")
     bodies = [_body(numbers, path) for numbers in people if numbers.size]
-    bodies = [points for points in bodies if seen(points).sum() >= FEWEST_JOINTS]
+    bodies = [points for points in bodies if visible(points).sum() >= MIN_JOINTS]
     if len(bodies) != 1:
-        found = (
-            f"{len(bodies)} people" if bodies else f"no person of {FEWEST_JOINTS} joints or more"
-        )
-        raise (InputError if bodies else Nobody)(
+        found = f"{len(bodies)} people" if bodies else f"no person of {MIN_JOINTS} joints or more"
+        raise (InputError if bodies else NoPersonError)(
             f"{path} holds {found}. Give a pose of one person."
         )
     if np.nanmax(bodies[0]) > 2:
         return Pose(bodies[0], canvas)
     if not canvas:
         raise InputError(
-            f"{path} holds shares of a picture, not pixels. Add its canvas_width and canvas_height."
+            f"{path} holds coordinates from 0 to 1, not pixels. Add its canvas_width and canvas_height."
         )
-    return Pose(to_pixels(bodies[0], canvas), canvas)
+    return Pose(denormalize(bodies[0], canvas), canvas)
 
 
 def _drawn_people(frame: Any) -> list[NDArray[np.float32]]:
@@ -188,9 +186,9 @@ def draw_skeleton(points: Points, on: Image.Image) -> Image.Image:
     draw, width = ImageDraw.Draw(picture), max(2, max(on.size) // 110)
     for number, bone in enumerate(SKELETON):
         ends = points[list(bone)]
-        if seen(ends).all():
+        if visible(ends).all():
             hue = colorsys.hsv_to_rgb(number / len(SKELETON), 1, 255)
             draw.line(ends.ravel().tolist(), tuple(map(round, hue)), width)
-    for x, y in points[seen(points)].tolist():
+    for x, y in points[visible(points)].tolist():
         draw.circle((x, y), 0.7 * width, "white")
     return picture

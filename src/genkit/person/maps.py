@@ -56,9 +56,9 @@ def pose_mask(points: Tensor, shape: Shape, radius: float = 4) -> Tensor:
     y, x = (torch.arange(side, device=points.device) for side in shape)
     distances = squared_distances(points[:, first], points[:, second], x, y[:, None])
     strokes = (distances.nan_to_num_(_FAR).amin(dim=1, keepdim=True) <= radius**2).float()
-    return 1 - dilated(1 - dilated(strokes, 2), 2)
+    return 1 - dilate(1 - dilate(strokes, 2), 2)
 
 
-def dilated(mask: Tensor, reach: int) -> Tensor:
+def dilate(mask: Tensor, reach: int) -> Tensor:
     side = 2 * reach + 1
     return F.max_pool2d(F.max_pool2d(mask, (1, side), 1, (0, reach)), (side, 1), 1, (reach, 0))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor
 
-from genkit.person.keypoints import Extent, Points, distance_to_bones, seen, torso
+from genkit.person.keypoints import Points, Size, distance_to_bones, torso, visible
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import open_picture
 
@@ -76,9 +76,9 @@ ATR = (  # noqa: SIM905
 _NEAREST_IN_LIP = {"belt": "pants"}
 _PART_OF_LABEL = np.array(list(LIP.values()), np.uint8)
 # Of the person's area. Less is a cuff, a collar or a parser's slip.
-_SMALLEST = {Part.TOP: 0.03, Part.BOTTOM: 0.03, Part.JACKET: 0.03, Part.HAIR: 0.01}
+_MIN_AREA = {Part.TOP: 0.03, Part.BOTTOM: 0.03, Part.JACKET: 0.03, Part.HAIR: 0.01}
 
-_COLOURS = [(0, 0, 0)] + [
+_PALETTE = [(0, 0, 0)] + [
     ImageColor.getrgb(f"hsv({n * 137 % 360},85%,{70 + n % 2 * 30}%)") for n in range(1, len(Label))
 ]
 
@@ -113,34 +113,34 @@ def _by_colour(picture: Image.Image) -> Parse | None:
     if picture.mode not in ("P", "RGB", "RGBA"):
         return None
     coloured = picture.convert("RGB")
-    found = coloured.getcolors(len(_COLOURS))
-    if not found or not {colour for _, colour in found} <= set(_COLOURS):
+    found = coloured.getcolors(len(_PALETTE))
+    if not found or not {colour for _, colour in found} <= set(_PALETTE):
         return None
-    if picture.mode == "P" and picture.getpalette() == [v for colour in _COLOURS for v in colour]:
+    if picture.mode == "P" and picture.getpalette() == [v for colour in _PALETTE for v in colour]:
         return np.asarray(picture)
-    codes, known = (np.asarray(x, np.int32) @ (65536, 256, 1) for x in (coloured, _COLOURS))
+    codes, known = (np.asarray(x, np.int32) @ (65536, 256, 1) for x in (coloured, _PALETTE))
     return np.asarray(np.argsort(known)[np.searchsorted(np.sort(known), codes)], np.uint8)
 
 
-def share_on_the_person(indices: NDArray[np.uint8], shares: Points) -> float:
-    near = _labels_near(indices, shares, 0.03).reshape(-1, 3)
+def share_on_the_person(indices: NDArray[np.uint8], norm_points: Points) -> float:
+    near = _labels_near(indices, norm_points, 0.03).reshape(-1, 3)
     return float(near.any(axis=1).mean())
 
 
 def labels_of(
-    indices: NDArray[np.uint8], shares: Points, stated: Labels | None = None
+    indices: NDArray[np.uint8], norm_points: Points, stated: Labels | None = None
 ) -> Labels | None:
     """Which numbering puts a face on the head; without a face, `stated`. None if nothing tells."""
     if indices.max() >= len(ATR):
         return Labels.LIP
-    head = _labels_near(indices, shares[[0, 14, 15]], 0.01)
+    head = _labels_near(indices, norm_points[[0, 14, 15]], 0.01)
     lip_face, atr_face = np.sum(head == list(LIP).index("face")), np.sum(head == ATR.index("face"))
     if lip_face != atr_face:
         return Labels.LIP if lip_face > atr_face else Labels.ATR
     if stated:
         return stated
     # Seen from behind: LIP's 4 is sunglasses, and ATR's 5 a skirt.
-    chest = _labels_near(indices, _along_torso(shares, 0.5, 0.8), 0.03)
+    chest = _labels_near(indices, _along_torso(norm_points, 0.5, 0.8), 0.03)
     if np.sum(chest == 4) > chest.size / 3:
         return Labels.ATR
     return Labels.LIP if np.sum(chest == 5) > chest.size / 3 else None
@@ -162,7 +162,7 @@ def _with_neck(indices: NDArray[np.uint8]) -> Parse:
     return indices
 
 
-def with_sides(parse: Parse, points: Points) -> Parse:
+def assign_left_right(parse: Parse, points: Points) -> Parse:
     """Each pixel of an arm, a leg or a shoe takes the side of the nearer limb."""
     sided = parse.copy()
     for pair, right, left in ((ARMS, 2, 5), (LEGS, 8, 11), (SHOES, 8, 11)):
@@ -173,12 +173,12 @@ def with_sides(parse: Parse, points: Points) -> Parse:
     return sided
 
 
-def commonest(labels: NDArray[np.uint8]) -> int:
+def most_common(labels: NDArray[np.uint8]) -> int:
     return int(np.bincount(labels.ravel(), minlength=1).argmax())
 
 
-def resized(parse: Parse, extent: Extent) -> Parse:
-    return np.asarray(Image.fromarray(parse).resize(extent, Image.Resampling.NEAREST))
+def resize(parse: Parse, size: Size) -> Parse:
+    return np.asarray(Image.fromarray(parse).resize(size, Image.Resampling.NEAREST))
 
 
 def parts_of(parse: Parse) -> NDArray[np.uint8]:
@@ -187,12 +187,12 @@ def parts_of(parse: Parse) -> NDArray[np.uint8]:
 
 def worn(parts: NDArray[np.uint8]) -> list[Part]:
     areas = np.bincount(parts.ravel(), minlength=len(Part))
-    return [part for part in GARMENTS if areas[part] > _SMALLEST[part] * areas[1:].sum()]
+    return [part for part in GARMENTS if areas[part] > _MIN_AREA[part] * areas[1:].sum()]
 
 
-def wearing_order(parts: NDArray[np.uint8], shares: Points) -> list[Part]:
+def wearing_order(parts: NDArray[np.uint8], norm_points: Points) -> list[Part]:
     """From the innermost. The top is tucked in if the bottom shows just above the hips."""
-    waist = _labels_near(parts, _along_torso(shares, 0.0, 0.15), 0.02)
+    waist = _labels_near(parts, _along_torso(norm_points, 0.0, 0.15), 0.02)
     tucked = np.sum(waist == Part.BOTTOM) > np.sum(waist == Part.TOP)
     return list(GARMENTS if tucked else UNTUCKED)
 
@@ -200,18 +200,18 @@ def wearing_order(parts: NDArray[np.uint8], shares: Points) -> list[Part]:
 def as_picture(parse: Parse) -> Image.Image:
     """A palette picture: the numbers for programs, and colours for people."""
     picture = Image.fromarray(parse)
-    picture.putpalette([value for colour in _COLOURS for value in colour])
+    picture.putpalette([value for colour in _PALETTE for value in colour])
     return picture
 
 
-def _along_torso(shares: Points, start: float, end: float) -> Points:
+def _along_torso(norm_points: Points, start: float, end: float) -> Points:
     """A few points on the line from the hips (0) to the neck (1)."""
-    neck, hips = torso(shares)
+    neck, hips = torso(norm_points)
     return np.asarray(hips + np.linspace(start, end, 4)[:, None] * (neck - hips), np.float32)
 
 
-def _labels_near(labels: NDArray[np.uint8], shares: Points, reach: float) -> NDArray[np.uint8]:
+def _labels_near(labels: NDArray[np.uint8], norm_points: Points, reach: float) -> NDArray[np.uint8]:
     height, width = labels.shape
-    around = shares[seen(shares)][:, None] + [[-reach, 0], [0, 0], [reach, 0]]
+    around = norm_points[visible(norm_points)][:, None] + [[-reach, 0], [0, 0], [reach, 0]]
     x, y = (around.reshape(-1, 2) * (width, height)).astype(int).T
     return np.asarray(labels[y.clip(0, height - 1), x.clip(0, width - 1)])

@@ -10,15 +10,15 @@ import numpy as np
 
 from genkit.person import keypoints, photos
 from genkit.person.data.files import PICTURE_SUFFIXES
-from genkit.person.framing import Staging
+from genkit.person.framing import Framing
 from genkit.person.keypoints import Points, Pose
-from genkit.person.photos import Estimates, Photo
+from genkit.person.photos import Photo, PhotoAnnotator
 from genkit.runtime import progress, provenance
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import upright_size
 from genkit.runtime.recipe import Recipe, describe_input
 
-MOST_POSES = 2000
+MAX_POSES = 2000
 _MADE_FROM_A_PHOTO = re.compile(r".*_(parse|rendered|annotated(-\d+)?)")
 
 
@@ -27,23 +27,25 @@ class Poses:
     each: Sequence[Pose]
     origin: Recipe
 
-    def staged(self, staging: Staging, photo: Photo) -> Points:
-        """(n, 18, 2), as shares of the model's picture. The photo is the usual canvas."""
+    def framed(self, framing: Framing, photo: Photo) -> Points:
+        """(n, 18, 2), normalised to the model's picture. The photo is the usual canvas."""
         canvases = [pose.canvas or photo.image.size for pose in self.each]
-        points = np.stack([keypoints.completed(pose.points, photo.points) for pose in self.each])
+        points = np.stack([keypoints.extrapolate(pose.points, photo.points) for pose in self.each])
         keypoints.require_upright(points, self.origin["name"])
         if len(set(canvases)) == 1:  # frames of one film, whose movement must be kept
-            shares = staging.followed(staging.frame(points, canvases[0]).shares(points))
+            norm_points = framing.recentre(framing.crop_box(points, canvases[0]).normalize(points))
         else:
             pairs = zip(points, canvases, strict=True)
-            shares = np.stack([staging.frame(p[None], canvas).shares(p) for p, canvas in pairs])
-        shares[(np.abs(shares - 0.5) > 0.5).any(axis=-1)] = np.nan
-        if keypoints.seen(shares).sum(axis=-1).max() < keypoints.FEWEST_JOINTS:
+            norm_points = np.stack(
+                [framing.crop_box(p[None], canvas).normalize(p) for p, canvas in pairs]
+            )
+        norm_points[(np.abs(norm_points - 0.5) > 0.5).any(axis=-1)] = np.nan
+        if keypoints.visible(norm_points).sum(axis=-1).max() < keypoints.MIN_JOINTS:
             raise InputError(
                 f"The pose in {self.origin['name']} lies outside the picture, and has no neck and "
                 "hip to place it by. Add its canvas_width and canvas_height."
             )
-        return shares
+        return norm_points
 
 
 def _in_order(path: Path) -> list[str]:
@@ -64,9 +66,9 @@ def pose_files(path: Path) -> list[Path]:
     pictures = photos_in(path)
     loose = set(path.glob("[!.]*.json")) - set(map(photos.keypoints_beside, pictures))
     files = sorted([*pictures, *loose], key=_in_order)
-    if not 0 < len(files) <= MOST_POSES:
+    if not 0 < len(files) <= MAX_POSES:
         raise InputError(
-            f"{path} holds {len(files):,} poses. Give it 1 to {MOST_POSES:,} JSON files or photos."
+            f"{path} holds {len(files):,} poses. Give it 1 to {MAX_POSES:,} JSON files or photos."
         )
     return files
 
@@ -74,8 +76,8 @@ def pose_files(path: Path) -> list[Path]:
 def count_poses(path: Path) -> int | None:
     """How many frames an animation has; None for a single pose."""
     count = sum(len(_frames(file)) for file in pose_files(path))
-    if count > MOST_POSES:
-        raise InputError(f"{path} holds {count:,} poses, and the limit is {MOST_POSES:,}.")
+    if count > MAX_POSES:
+        raise InputError(f"{path} holds {count:,} poses, and the limit is {MAX_POSES:,}.")
     return count if path.is_dir() or count > 1 else None
 
 
@@ -83,7 +85,7 @@ def _frames(file: Path) -> list[Any]:
     return keypoints.read_frames(file) if file.suffix.lower() == ".json" else [None]
 
 
-def read_poses(path: Path, estimates: Estimates) -> Poses:
+def read_poses(path: Path, estimates: PhotoAnnotator) -> Poses:
     if not count_poses(path):
         pose, origin = _read(path, _frames(path)[0], estimates)
         return Poses([pose], origin or describe_input(path))
@@ -94,7 +96,7 @@ def read_poses(path: Path, estimates: Estimates) -> Poses:
             try:
                 pose, origin = _read(file, frame, estimates)
                 each.append(pose)
-            except keypoints.Nobody:
+            except keypoints.NoPersonError:
                 empty.append(f"frame {number} of {file.name}" if frames[1:] else file.name)
                 each.append(each[-1] if each else None)
         origins.append(origin or describe_input(file))
@@ -107,7 +109,7 @@ def read_poses(path: Path, estimates: Estimates) -> Poses:
     return Poses([pose or first for pose in each], origin)
 
 
-def _read(file: Path, frame: Any, estimates: Estimates) -> tuple[Pose, Recipe | None]:
+def _read(file: Path, frame: Any, estimates: PhotoAnnotator) -> tuple[Pose, Recipe | None]:
     """With a photo's origin, which names its annotations too."""
     if file.suffix.lower() != ".json":
         photo = photos.read_photo(file, estimates)

@@ -6,53 +6,53 @@ import numpy as np
 from PIL import Image
 
 from genkit.person import keypoints, parses
-from genkit.person.data.samples import People, Sitter
-from genkit.person.framing import Frame, is_drawn
-from genkit.person.keypoints import Extent
+from genkit.person.data.samples import PersonBatch, PersonSample
+from genkit.person.framing import CropBox, is_drawn
+from genkit.person.keypoints import Size
 from genkit.person.photos import Photo
 from genkit.person.runs import Run
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.recipe import Recipe, file_hash
 
-_SHOWN = 0.75  # of the frame's height, in a photo that is not cut off
+_MIN_VISIBLE_HEIGHT = 0.75  # of the frame's height, in a photo that is not cut off
 
 
 @dataclass(frozen=True)
-class Studio:
+class Preprocessor:
     run: Run
-    size: Extent
+    size: Size
     hardware: Hardware
-    described: Recipe
+    model_info: Recipe
 
     @classmethod
-    def of(cls, run: Run, size: Extent, hardware: Hardware) -> "Studio":
-        described = {
+    def of(cls, run: Run, size: Size, hardware: Hardware) -> "Preprocessor":
+        model_info = {
             "name": run.name,
             "sha256": file_hash(run.weights),
             "dtype": hardware.precision,
             "device": hardware.device.type,
         }
-        return cls(run, size, hardware, described)
+        return cls(run, size, hardware, model_info)
 
-    def seat(self, photo: Photo) -> tuple[People, Frame]:
+    def crop(self, photo: Photo) -> tuple[PersonBatch, CropBox]:
         """The photo as the model takes it, and where in the photo that lies."""
-        staging = self.run.config.staging
-        if staging.drawn and not is_drawn(photo.image):
+        framing = self.run.config.staging
+        if framing.drawn and not is_drawn(photo.image):
             progress.notice(
                 f"{self.run.name} was trained on drawings, and cannot draw real photos. "
                 "Leave out -m to warp them."
             )
         keypoints.require_upright(photo.points, photo.name)
-        frame, parts = staging.frame(photo.points[None], photo.image.size), None
-        if frame.top + _SHOWN * frame.height > photo.image.height:
+        box, parts = framing.crop_box(photo.points[None], photo.image.size), None
+        if box.top + _MIN_VISIBLE_HEIGHT * box.height > photo.image.height:
             progress.notice(
                 f"{photo.name} shows less of the body than {self.run.name} was trained on."
             )
         if photo.parse is not None:
-            labels = frame.cut_labels(Image.fromarray(photo.parse), self.size)
+            labels = box.crop_labels(Image.fromarray(photo.parse), self.size)
             parts = parses.parts_of(np.asarray(labels))
-        sitter = Sitter(
-            np.asarray(frame.cut(photo.image, self.size)), frame.shares(photo.points), parts
+        sample = PersonSample(
+            np.asarray(box.crop(photo.image, self.size)), box.normalize(photo.points), parts
         )
-        return People.of([sitter], self.hardware.device), frame
+        return PersonBatch.of([sample], self.hardware.device), box

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from genkit.person.framing import Staging
+from genkit.person.framing import Framing
 from genkit.runtime import models, versioned_json
 from genkit.runtime.errors import InputError
 
@@ -20,7 +20,7 @@ Method = Literal["pose", "tryon"]
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-class Training(BaseModel, frozen=True):
+class TrainArgs(BaseModel, frozen=True):
     """What was asked for. A run resumes only if this is the same."""
 
     preset: str
@@ -37,8 +37,8 @@ class RunConfig(BaseModel, frozen=True):
     version: int = FORMAT_VERSION
     method: Method
     settings: dict[str, Any]
-    staging: Staging
-    training: Training
+    staging: Framing
+    training: TrainArgs
 
     def write(self, path: Path) -> None:
         path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")

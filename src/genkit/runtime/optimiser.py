@@ -13,46 +13,46 @@ class Optimiser(torch.optim.Optimizer):
     def __init__(
         self, network: nn.Module, betas: tuple[float, float], muon: bool, clip: float | None = None
     ) -> None:
-        self.trained = [p for p in network.parameters() if p.requires_grad]
-        super().__init__(self.trained, {"lr": 0.0})
+        self.trainable = [p for p in network.parameters() if p.requires_grad]
+        super().__init__(self.trainable, {"lr": 0.0})
         tables = {m.weight for m in network.modules() if isinstance(m, nn.Embedding)}
-        hidden = [p for p in self.trained if muon and _is_hidden(p) and p not in tables]
+        hidden = [p for p in self.trainable if muon and _is_hidden(p) and p not in tables]
         self._matrices = {p: _matrix(p.detach()) for p in hidden}
         self._clip = clip
-        rest = [p for p in self.trained if p not in self._matrices]
-        self._parts: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, betas=betas)]
+        rest = [p for p in self.trainable if p not in self._matrices]
+        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, betas=betas)]
         if hidden:
-            self._parts.append(
+            self._optimisers.append(
                 torch.optim.Muon(
                     self._matrices.values(), weight_decay=0.02, adjust_lr_fn="match_rms_adamw"
                 )
             )
 
-    def set_rate(self, rate: float) -> None:
-        for part in self._parts:
-            part.param_groups[0]["lr"] = rate
+    def set_lr(self, lr: float) -> None:
+        for part in self._optimisers:
+            part.param_groups[0]["lr"] = lr
 
     def step(self, closure: Any = None) -> Any:
         if self._clip:
-            nn.utils.clip_grad_norm_(self.trained, self._clip)
+            nn.utils.clip_grad_norm_(self.trainable, self._clip)
         for parameter, matrix in self._matrices.items():
             matrix.grad = None if parameter.grad is None else _matrix(parameter.grad)
-        for part in self._parts:
+        for part in self._optimisers:
             part.step()
 
-    def tensors(self) -> dict[str, Tensor]:
+    def flat_state_dict(self) -> dict[str, Tensor]:
         """All its state, flat, as safetensors stores it."""
         return {
             f"{number}.{index}.{name}": value
-            for number, part in enumerate(self._parts)
+            for number, part in enumerate(self._optimisers)
             for index, state in part.state_dict()["state"].items()
             for name, value in state.items()
         }
 
-    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+    def load_flat_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         for key, value in tensors.items():
             number, index, name = key.split(".")
-            part = self._parts[int(number)]
+            part = self._optimisers[int(number)]
             parameter = part.param_groups[0]["params"][int(index)]
             # In the parameter's own memory layout, or the rounding would differ after a resume.
             restored = torch.empty_like(parameter).copy_(value) if value.ndim else value.clone()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 
-_PATIENCE = timedelta(days=30)  # one process may wait out all of another's work
+_TIMEOUT = timedelta(days=30)  # one process may wait out all of another's work
 
 
 def how_many() -> int:
@@ -39,7 +39,7 @@ def team() -> Iterator[Team]:
         return
     import torch.distributed
 
-    torch.distributed.init_process_group("gloo", timeout=_PATIENCE)
+    torch.distributed.init_process_group("gloo", timeout=_TIMEOUT)
     try:
         yield Team(torch.distributed.get_rank(), how_many())
     finally:

@@ -34,7 +34,7 @@ def fit(
     if checkpoint.exists():
         state = torch.load(checkpoint, weights_only=True)
         model.load_state_dict(state["model"])
-        optimiser.restore(state["optimiser"])
+        optimiser.load_flat_state_dict(state["optimiser"])
         done = state["step"]
     for step in range(done, steps):
         optimiser.zero_grad()
@@ -43,7 +43,7 @@ def fit(
         if not total.isfinite():
             raise GenkitError(f"The loss of {checkpoint.stem} is not a number at step {step}.")
         total.backward()
-        optimiser.set_rate(lr_at(step))
+        optimiser.set_lr(lr_at(step))
         optimiser.step()
         for name, value in losses.items():
             recent[name].append(value.item())
@@ -51,7 +51,7 @@ def fit(
             state = {
                 "step": step + 1,
                 "model": model.state_dict(),
-                "optimiser": optimiser.tensors(),
+                "optimiser": optimiser.flat_state_dict(),
             }
             Target(checkpoint, replace=True).write(partial(torch.save, state))
             means = (f"{name} {statistics.fmean(v):.4f}" for name, v in sorted(recent.items()))

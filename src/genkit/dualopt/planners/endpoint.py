@@ -14,7 +14,7 @@ from http.client import HTTPException
 from typing import Any
 
 from genkit.dualopt import layout
-from genkit.dualopt.planners.few_shot import Message, conversation
+from genkit.dualopt.planners.few_shot import Message, few_shot_messages
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 
@@ -22,12 +22,12 @@ TRIES = 3
 _EDGES = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
 KEY_VARIABLE = "GENKIT_PLANNER_KEY"
 _RETRIES = 3
-_LONGEST_REPLY = 1_000_000  # bytes
-_REJECTED, _BUSY = (400, 422), (429, 500, 502, 503, 504, 529)
+_MAX_REPLY_BYTES = 1_000_000  # bytes
+_BAD_REQUEST, _RETRYABLE = (400, 422), (429, 500, 502, 503, 504, 529)
 _ADVICE = {
     **dict.fromkeys((301, 302, 307, 308), "Redirects are not followed: give the final URL."),
     **dict.fromkeys((401, 403), f"Put a valid key in {KEY_VARIABLE}."),
-    **dict.fromkeys(_BUSY, "Try again later, or use the default planner."),
+    **dict.fromkeys(_RETRYABLE, "Try again later, or use the default planner."),
 }
 _INSTEAD = "Try another model, the default planner or --box."
 
@@ -46,9 +46,9 @@ _FORMAT = {
 
 def plan(text: str, url: str, model: str, timeout: float) -> list[layout.Box]:
     """Ask, check the reply, and tell the model what was wrong with it, up to TRIES times."""
-    messages = conversation(text)
+    messages = few_shot_messages(text)
     settings = {"response_format": _FORMAT, "temperature": 0, "max_tokens": 1000}
-    client = Client(url, model, timeout, settings)
+    client = ChatClient(url, model, timeout, settings)
     for _ in range(TRIES):
         reply = client.complete(messages)
         try:
@@ -84,14 +84,14 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class _Status(GenkitError):
-    def __init__(self, name: str, code: int, said: str, retry_after: str | None) -> None:
+class _HTTPStatusError(GenkitError):
+    def __init__(self, name: str, code: int, detail: str, retry_after: str | None) -> None:
         advice = _ADVICE.get(code, "Check the URL and the model's name.")
-        super().__init__(f"{name} answered {code} {said[:300]}. {advice}")
-        self.code, self.said, self.wait = code, said, _seconds(retry_after or "")
+        super().__init__(f"{name} answered {code} {detail[:300]}. {advice}")
+        self.code, self.detail, self.wait = code, detail, _seconds(retry_after or "")
 
 
-class Client:
+class ChatClient:
     """`settings` go with each request, until the server or its model will not have them."""
 
     def __init__(self, url: str, model: str, timeout: float, settings: dict[str, Any]) -> None:
@@ -105,12 +105,12 @@ class Client:
         self._name = f"The planner at {parts.netloc}"
         # OpenAI's own key is often set, and must not go to anyone else.
         is_openai = (parts.scheme, parts.hostname) == ("https", "api.openai.com")
-        openais = os.environ.get("OPENAI_API_KEY", "") if is_openai else ""
-        self._key = (os.environ.get(KEY_VARIABLE) or openais).strip()
+        openai_key = os.environ.get("OPENAI_API_KEY", "") if is_openai else ""
+        self._key = (os.environ.get(KEY_VARIABLE) or openai_key).strip()
         self._model, self._timeout, self._settings = model, timeout, dict(settings)
 
     def complete(self, messages: list[Message]) -> str:
-        text, refusal, finish = self._read(self._accepted(messages))
+        text, refusal, finish = self._parse(self._post_until_accepted(messages))
         if finish == "length":
             if self._settings.pop("max_tokens", None):  # a reasoning model's thoughts count too
                 return self.complete(messages)
@@ -119,7 +119,7 @@ class Client:
                 "length). Raise that on the server, or use the default planner or --box."
             )
         if refusal or finish == "content_filter":
-            why = self._quoted(refusal or "its content filter stopped the reply")[:300]
+            why = self._redact(refusal or "its content filter stopped the reply")[:300]
             raise GenkitError(f"{self._model} refused: {why.rstrip('.')}. {_INSTEAD}")
         if not text.strip():
             raise GenkitError(
@@ -127,26 +127,26 @@ class Client:
             )
         return text
 
-    def _accepted(self, messages: list[Message]) -> bytes:
+    def _post_until_accepted(self, messages: list[Message]) -> bytes:
         while True:
             try:
-                return self._patiently({"model": self._model, "messages": messages})
-            except _Status as status:
-                if status.code not in _REJECTED or not self._settings:
+                return self._post_with_retries({"model": self._model, "messages": messages})
+            except _HTTPStatusError as status:
+                if status.code not in _BAD_REQUEST or not self._settings:
                     raise
                 # Most servers name the setting. Of the others, most cannot keep to a schema.
-                named = [name for name in self._settings if name in status.said]
+                named = [name for name in self._settings if name in status.detail]
                 schema = self._settings.keys() & {"response_format"}
                 for name in named or schema or [*self._settings]:
                     del self._settings[name]
 
-    def _patiently(self, request: dict[str, Any]) -> bytes:
+    def _post_with_retries(self, request: dict[str, Any]) -> bytes:
         for retry in itertools.count():
             try:
                 return self._post(request | self._settings)
-            except _Status as status:
+            except _HTTPStatusError as status:
                 says_when = status.code == 429 or status.wait is not None
-                if status.code not in _BUSY or not says_when or retry == _RETRIES:
+                if status.code not in _RETRYABLE or not says_when or retry == _RETRIES:
                     raise
                 wait = 2.0**retry if status.wait is None else status.wait
                 if wait > self._timeout:
@@ -166,11 +166,13 @@ class Client:
             opener = urllib.request.build_opener(_NoRedirects)
             try:
                 with opener.open(request, timeout=self._timeout) as response:
-                    return bytes(response.read(_LONGEST_REPLY))
+                    return bytes(response.read(_MAX_REPLY_BYTES))
             except urllib.error.HTTPError as error:
                 with error:
-                    said = self._quoted(error.read(_LONGEST_REPLY).decode(errors="replace"))
-                raise _Status(self._name, error.code, said, error.headers["Retry-After"]) from None
+                    detail = self._redact(error.read(_MAX_REPLY_BYTES).decode(errors="replace"))
+                raise _HTTPStatusError(
+                    self._name, error.code, detail, error.headers["Retry-After"]
+                ) from None
         except (OSError, HTTPException) as error:
             raise GenkitError(
                 f"{self._name} did not answer ({getattr(error, 'reason', error)}). "
@@ -181,13 +183,13 @@ class Client:
                 f"--planner or {KEY_VARIABLE} holds characters that HTTP forbids."
             ) from None
 
-    def _read(self, answer: bytes) -> tuple[str, str, object]:
+    def _parse(self, answer: bytes) -> tuple[str, str, object]:
         """The reply's text, its refusal, and why it ended."""
         try:
             completion = json.loads(answer)
             if error := completion.get("error"):  # gateways pass on a failure with status 200
-                said = self._quoted(json.dumps(error))[:300]
-                raise GenkitError(f"{self._name} reported {said}. {_INSTEAD}")
+                detail = self._redact(json.dumps(error))[:300]
+                raise GenkitError(f"{self._name} reported {detail}. {_INSTEAD}")
             choice = completion["choices"][0]
             content = choice["message"].get("content") or ""
             listed = content if isinstance(content, list) else [content]
@@ -201,8 +203,8 @@ class Client:
                 f"{self._name} did not send a chat completion. Check the URL."
             ) from None
 
-    def _quoted(self, said: str) -> str:
-        return " ".join((said.replace(self._key, "…") if self._key else said).split())
+    def _redact(self, detail: str) -> str:
+        return " ".join((detail.replace(self._key, "…") if self._key else detail).split())
 
 
 def _seconds(retry_after: str) -> float | None:

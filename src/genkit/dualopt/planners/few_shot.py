@@ -4,7 +4,7 @@ import json
 
 Message = dict[str, str]
 
-_TASK = (
+_SYSTEM_PROMPT = (
     "You plan the layout of a picture. For the user's description, reply with JSON only: one box "
     "for each visible subject, and one for each of several. A phrase is copied from the "
     "description. A box is [left, top, right, bottom], from 0 to 1, with the origin at the top "
@@ -31,8 +31,8 @@ _EXAMPLES = {
 }
 
 
-def conversation(text: str) -> list[Message]:
-    messages = [{"role": "system", "content": _TASK}]
+def few_shot_messages(text: str) -> list[Message]:
+    messages = [{"role": "system", "content": _SYSTEM_PROMPT}]
     for description, boxes in _EXAMPLES.items():
         reply = json.dumps({"boxes": [{"phrase": phrase, "box": box} for phrase, *box in boxes]})
         messages += [

@@ -94,4 +94,4 @@ WORN_AT = {
     for thing in things.split()
 }
 
-CLOSED = FUNCTION_WORDS | DETERMINERS | NUMBERS.keys()
+STOP_WORDS = FUNCTION_WORDS | DETERMINERS | NUMBERS.keys()

@@ -17,12 +17,12 @@ from genkit.checkpoint.reading import open_checkpoint
 from genkit.dualopt import english
 from genkit.dualopt.layout import MOST_BOXES, Box
 from genkit.dualopt.planners import lexicon
-from genkit.dualopt.planners.few_shot import conversation
+from genkit.dualopt.planners.few_shot import few_shot_messages
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import GenkitError, InputError
 
-_LONGEST_PHRASE = 5  # words
-_SMALLEST_BOX = 10  # hundredths of the picture
+_MAX_PHRASE_WORDS = 5  # words
+_MIN_BOX = 10  # hundredths of the picture
 
 
 @cache
@@ -43,20 +43,20 @@ def _load(name: str, hardware: Hardware) -> tuple[Any, Any]:
     return tokenizer, network.to(hardware.device)
 
 
-class _Reply:
+class _ConstrainedDecoder:
     """A reply that grows by dictation and by the model's choices."""
 
-    def __init__(self, tokenizer: Any, network: Any, opening: str, deadline: float) -> None:
+    def __init__(self, tokenizer: Any, network: Any, prefix: str, deadline: float) -> None:
         self._tokenizer, self._network, self._deadline = tokenizer, network, deadline
-        self._unread = self._encode(opening)
+        self._pending_tokens = self._encode(prefix)
         # transformers is renaming this keyword, and the releases that we support have either.
         renamed = "cache" in inspect.signature(network.forward).parameters
-        self._memory = {
+        self._kv_cache = {
             "cache" if renamed else "past_key_values": DynamicCache(config=network.config)
         }
 
     def write(self, text: str) -> None:
-        self._unread += self._encode(text)
+        self._pending_tokens += self._encode(text)
 
     def choose(self, options: Iterable[str]) -> str:
         """The likeliest option, token by token. None may be the beginning of another."""
@@ -64,10 +64,10 @@ class _Reply:
         while len(left) > 1:
             allowed = sorted({tokens[0] for tokens in left.values()})
             best = allowed[int(self._logits()[allowed].argmax())] if allowed[1:] else allowed[0]
-            self._unread.append(best)
+            self._pending_tokens.append(best)
             left = {option: tokens[1:] for option, tokens in left.items() if tokens[0] == best}
         ((chosen, rest),) = left.items()
-        self._unread += rest
+        self._pending_tokens += rest
         return chosen
 
     def _encode(self, text: str) -> list[int]:
@@ -80,9 +80,9 @@ class _Reply:
     def _logits(self) -> Any:
         if time.monotonic() > self._deadline:
             raise GenkitError("The planner ran out of time. Raise --planner-timeout.")
-        tokens = torch.tensor([self._unread], device=self._network.device)
-        output = self._network(tokens, logits_to_keep=1, **self._memory)
-        self._unread = []
+        tokens = torch.tensor([self._pending_tokens], device=self._network.device)
+        output = self._network(tokens, logits_to_keep=1, **self._kv_cache)
+        self._pending_tokens = []
         return output.logits[0, -1]
 
 
@@ -91,30 +91,32 @@ def plan(text: str, name: str, hardware: Hardware, timeout: float) -> list[Box]:
     if not phrases:
         raise InputError("The prompt has no words that could name a subject. Use --box.")
     tokenizer, network = _load(name, hardware)
-    opening = tokenizer.apply_chat_template(
-        conversation(text), tokenize=False, add_generation_prompt=True, enable_thinking=False
+    prefix = tokenizer.apply_chat_template(
+        few_shot_messages(text), tokenize=False, add_generation_prompt=True, enable_thinking=False
     )
-    reply = _Reply(tokenizer, network, opening + '{"boxes": [{"', time.monotonic() + timeout)
+    decoder = _ConstrainedDecoder(
+        tokenizer, network, prefix + '{"boxes": [{"', time.monotonic() + timeout
+    )
     boxes: list[Box] = []
     while len(boxes) < MOST_BOXES:
-        reply.write('phrase": "')
-        phrase = reply.choose(f'{phrase}",' for phrase in phrases).removesuffix('",')
-        reply.write(' "box": [')
-        x0, y0 = (_edge(reply, 0, 99 - _SMALLEST_BOX, ", ") for _ in range(2))
-        x1 = _edge(reply, x0 + _SMALLEST_BOX, 99, ", ")
-        y1 = _edge(reply, y0 + _SMALLEST_BOX, 99, "")
+        decoder.write('phrase": "')
+        phrase = decoder.choose(f'{phrase}",' for phrase in phrases).removesuffix('",')
+        decoder.write(' "box": [')
+        x0, y0 = (_edge(decoder, 0, 99 - _MIN_BOX, ", ") for _ in range(2))
+        x1 = _edge(decoder, x0 + _MIN_BOX, 99, ", ")
+        y1 = _edge(decoder, y0 + _MIN_BOX, 99, "")
         box = Box(phrase, (x0 / 100, y0 / 100, x1 / 100, y1 / 100))
         if box in boxes:  # small models fall into loops
             break
         boxes.append(box)
-        if reply.choose([']}, {"', "]}]}"]) == "]}]}":
+        if decoder.choose([']}, {"', "]}]}"]) == "]}]}":
             break
     return boxes
 
 
-def _edge(reply: _Reply, low: int, high: int, then: str) -> int:
-    chosen = reply.choose(f"0.{hundredths:02}" for hundredths in range(low, high + 1))
-    reply.write(then)
+def _edge(decoder: _ConstrainedDecoder, low: int, high: int, then: str) -> int:
+    chosen = decoder.choose(f"0.{hundredths:02}" for hundredths in range(low, high + 1))
+    decoder.write(then)
     return int(chosen[2:])
 
 
@@ -123,8 +125,8 @@ def _phrases(text: str) -> set[str]:
     words = english.words(text)
     phrases = set()
     for first, start in enumerate(words):
-        for last in words[first : first + _LONGEST_PHRASE]:
-            if not last[0][0].isalnum() or last[0].lower() in lexicon.CLOSED:
+        for last in words[first : first + _MAX_PHRASE_WORDS]:
+            if not last[0][0].isalnum() or last[0].lower() in lexicon.STOP_WORDS:
                 break
             lead = text[start.start() : last.start()]
             names = (lead + last[0], lead + english.singular(last[0]))

@@ -9,7 +9,7 @@ from genkit.dualopt.planners import lexicon
 
 
 @dataclass(frozen=True)
-class Noun:
+class NounPhrase:
     """Word positions: in "two big cups of tea", `first` is two, `start` big, `head` cups."""
 
     first: int
@@ -37,17 +37,17 @@ class Sentence:
     def is_plural(self, position: int) -> bool:
         return english.singular(self[position]) != self[position]
 
-    def one_of(self, noun: Noun) -> str:
+    def one_of(self, noun: NounPhrase) -> str:
         """The phrase for one of them, in the user's own spelling: "a big cup of tea"."""
         head, text = self._found[noun.head], self._text
         name = text[self._found[noun.start].start() : head.start()]
         name += english.singular(head[0]) if self.is_plural(noun.head) else head[0]
         name += text[head.end() : self._found[noun.end - 1].end()]
-        if self[noun.head] in english.ONE_THING:
+        if self[noun.head] in english.PLURAL_ONLY:
             return name
         return ("an " if name[0].lower() in "aeiou" else "a ") + name
 
-    def nouns(self) -> Iterator[Noun]:
+    def nouns(self) -> Iterator[NounPhrase]:
         first = 0
         while first < len(self):
             start, count = self._determiner(first)
@@ -62,7 +62,7 @@ class Sentence:
             if end == start:
                 first = max(start, first + 1)
                 continue
-            noun = Noun(first, start, end - 1, self._past_contents(end), count)
+            noun = NounPhrase(first, start, end - 1, self._past_contents(end), count)
             yield noun
             first = noun.end + (
                 self._is_verb(noun.end) or (self.is_plural(noun.end) and self._is_content(noun.end))
@@ -88,7 +88,7 @@ class Sentence:
                 position += of
                 head = self[self._end_of_noun(position + 1, introduced=True) - 1]
                 pairs = (count or 1) if word == "pair" else 1
-                count = pairs * (1 if head in english.ONE_THING else lexicon.VAGUE_COUNTS[word])
+                count = pairs * (1 if head in english.PLURAL_ONLY else lexicon.VAGUE_COUNTS[word])
             elif word in ("a", "an"):
                 count = 1
             elif word not in lexicon.DETERMINERS:

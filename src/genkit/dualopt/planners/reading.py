@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from genkit.dualopt import english
 from genkit.dualopt.planners import lexicon, relations
-from genkit.dualopt.planners.nouns import Noun, Sentence
+from genkit.dualopt.planners.nouns import NounPhrase, Sentence
 from genkit.dualopt.planners.relations import Link, Mention, Relation, Side
 
 _ABSTRACT = re.compile(r".{3,}(ness|ism|ity|ence|ance|tion|ment)$")
@@ -17,17 +17,17 @@ class Subject:
     phrase: str  # one of them, as in "a red apple"
     head: str  # "apple"
     count: int
-    noun: Noun
+    noun: NounPhrase
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedScene:
     subjects: list[Subject]
     relations: list[Link]
     sides: dict[int, Side]
 
 
-def read(text: str) -> Reading:
+def read(text: str) -> ParsedScene:
     sentence = Sentence(_NOT_DESCRIPTION.sub(" ; ", text))
     things: list[Subject] = []
     scenery: list[Subject] = []
@@ -43,7 +43,7 @@ def read(text: str) -> Reading:
     if not things and len(scenery) > 1:  # "a yellow sky and a blue ocean"
         things = scenery
     subjects, mentions = _distinct(sentence, things)
-    return Reading(
+    return ParsedScene(
         subjects, relations.links(sentence, mentions), relations.sides(sentence, mentions)
     )
 
@@ -92,7 +92,7 @@ def _is_a_thing(sentence: Sentence, subject: Subject) -> bool:
     )
 
 
-def _is_a_tag(sentence: Sentence, noun: Noun, earlier: list[Subject]) -> bool:
+def _is_a_tag(sentence: Sentence, noun: NounPhrase, earlier: list[Subject]) -> bool:
     """After a subject, words with no determiner are a style or an artist, unless they are listed
     as "a cat, dog and hen" or "cat, dog, hen" are."""
     before = sentence[noun.first - 1]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from genkit.dualopt.planners import lexicon
-from genkit.dualopt.planners.nouns import Noun, Sentence
+from genkit.dualopt.planners.nouns import NounPhrase, Sentence
 
 
 class Relation(Enum):
@@ -52,7 +52,7 @@ class Mention:
     """A subject, named for the first time or again."""
 
     subject: int
-    noun: Noun
+    noun: NounPhrase
     head: str
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from genkit.dualopt.layout import MOST_BOXES, Box, Edges
+from genkit.dualopt.layout import MOST_BOXES, BBox, Box
 from genkit.dualopt.planners import lexicon
-from genkit.dualopt.planners.reading import Reading, read
+from genkit.dualopt.planners.reading import ParsedScene, read
 from genkit.dualopt.planners.relations import Relation
 from genkit.runtime.errors import InputError
 
@@ -29,12 +29,12 @@ _WORN = {
 _FAR = 100  # cells from the middle to a side, which leaves room for any chain of relations
 _FRAME = (0.02, 0.02, 0.98, 0.98)
 _GAP = 0.05  # of a cell, on each side
-_LONGEST = 1.3  # a box's long side over its short side
+_MAX_ASPECT = 1.3  # a box's long side over its short side
 
 
 def plan(text: str, aspect: float) -> list[Box]:
-    reading = read(text)
-    total = sum(subject.count for subject in reading.subjects)
+    scene = read(text)
+    total = sum(subject.count for subject in scene.subjects)
     if not total:
         raise InputError(
             "Found no subject to place in the prompt. Give boxes with --box, "
@@ -45,95 +45,98 @@ def plan(text: str, aspect: float) -> list[Box]:
             f"The prompt asks for {total} subjects and the limit is {MOST_BOXES} boxes. "
             "Ask for fewer, or give a group one box with --box."
         )
-    return arrange(reading, aspect)
+    return arrange(scene, aspect)
 
 
-def arrange(reading: Reading, aspect: float = 1.0) -> list[Box]:
+def arrange(scene: ParsedScene, aspect: float = 1.0) -> list[Box]:
     """`aspect` is the picture's width over its height."""
-    subjects = reading.subjects
-    if not (reading.relations or reading.sides):
+    subjects = scene.subjects
+    if not (scene.relations or scene.sides):
         phrases = [subject.phrase for subject in subjects for _ in range(subject.count)]
         return [*map(_box, phrases, _spread(_FRAME, len(phrases), aspect))]
-    attached = _attachments(reading)
-    cells = _cells(reading, [index for index in range(len(subjects)) if index not in attached])
-    columns, rows = (_lines(reading, cells, axis) for axis in (0, 1))
-    placed: dict[int, list[Edges]] = {}
+    attached = _attachments(scene)
+    cells = _cells(scene, [index for index in range(len(subjects)) if index not in attached])
+    columns, rows = (_lines(scene, cells, axis) for axis in (0, 1))
+    placed: dict[int, list[BBox]] = {}
     for index, (column, row) in cells.items():
         x, y = columns.index(column) / len(columns), rows.index(row) / len(rows)
         region = _within(_FRAME, (x, y, x + 1 / len(columns), y + 1 / len(rows)))
-        if any(host == index and part[1] == 0 for host, part in attached.values()):
+        if any(parent == index and part[1] == 0 for parent, part in attached.values()):
             region = _within(region, (0, 0.32, 1, 1))  # room for a hat
         placed[index] = _spread(region, subjects[index].count, aspect)
-    for host, part in dict.fromkeys(attached.values()):
-        guests = [
-            i for i, at in attached.items() if at == (host, part) for _ in range(subjects[i].count)
+    for parent, part in dict.fromkeys(attached.values()):
+        children = [
+            i
+            for i, at in attached.items()
+            if at == (parent, part)
+            for _ in range(subjects[i].count)
         ]
-        each = [_part_of(edges, part) for edges in placed[host]]
-        spots = each if len(each) == len(guests) else _spread(each[0], len(guests), aspect)
-        for guest, edges in zip(guests, spots, strict=True):
-            placed.setdefault(guest, []).append(edges)
-    _rest_on_supports(reading, placed)
+        each = [_part_of(edges, part) for edges in placed[parent]]
+        spots = each if len(each) == len(children) else _spread(each[0], len(children), aspect)
+        for child, edges in zip(children, spots, strict=True):
+            placed.setdefault(child, []).append(edges)
+    _rest_on_supports(scene, placed)
     return [_box(s.phrase, edges) for index, s in enumerate(subjects) for edges in placed[index]]
 
 
-def _box(phrase: str, edges: Edges) -> Box:
+def _box(phrase: str, edges: BBox) -> Box:
     x0, y0, x1, y1 = (round(min(max(edge, 0), 1), 3) for edge in edges)
     return Box(phrase, (x0, y0, x1, y1))
 
 
-def _within(outer: Edges, part: Edges) -> Edges:
+def _within(outer: BBox, part: BBox) -> BBox:
     x0, y0, x1, y1 = outer
     width, height = x1 - x0, y1 - y0
     return x0 + part[0] * width, y0 + part[1] * height, x0 + part[2] * width, y0 + part[3] * height
 
 
-def _part_of(host: Edges, part: Edges) -> Edges:
+def _part_of(parent: BBox, part: BBox) -> BBox:
     """What starts at the host's top edge is worn on its head, and stands out above it."""
     lift = 0.47 if part[1] == 0 else 0
-    return _within(host, (part[0], part[1] - lift, part[2], part[3] - lift))
+    return _within(parent, (part[0], part[1] - lift, part[2], part[3] - lift))
 
 
-def _attachments(reading: Reading) -> dict[int, tuple[int, Edges]]:
+def _attachments(scene: ParsedScene) -> dict[int, tuple[int, BBox]]:
     """Subjects that go with a host, and where in the host's box."""
-    attached: dict[int, tuple[int, Edges]] = {}
-    for first, relation, second in reading.relations:
+    attached: dict[int, tuple[int, BBox]] = {}
+    for first, relation, second in scene.relations:
         if relation is Relation.INSIDE:
-            guest, host, part = first, second, (0.2, 0.05, 0.8, 0.65)
+            child, parent, part = first, second, (0.2, 0.05, 0.8, 0.65)
         elif relation is Relation.HOLDS:
-            guest, host, part = second, first, (0.52, 0.5, 1.0, 0.92)
+            child, parent, part = second, first, (0.52, 0.5, 1.0, 0.92)
         elif relation is Relation.WEARS:
-            guest, host, part = (
+            child, parent, part = (
                 second,
                 first,
-                _WORN[lexicon.WORN_AT.get(reading.subjects[second].head, "body")],
+                _WORN[lexicon.WORN_AT.get(scene.subjects[second].head, "body")],
             )
         else:
             continue
-        if host in attached and relation is not Relation.INSIDE:
-            host = attached[host][0]  # "a man wearing a hat holding a cup"
-        hosts = {host for host, _ in attached.values()}
-        if guest != host and host not in attached and guest not in hosts:
-            attached[guest] = host, part
+        if parent in attached and relation is not Relation.INSIDE:
+            parent = attached[parent][0]  # "a man wearing a hat holding a cup"
+        parents = {parent for parent, _ in attached.values()}
+        if child != parent and parent not in attached and child not in parents:
+            attached[child] = parent, part
     return attached
 
 
-def _cells(reading: Reading, free: list[int]) -> dict[int, Cell]:
+def _cells(scene: ParsedScene, free: list[int]) -> dict[int, Cell]:
     """A grid cell for each subject: at its side of the picture, next to a subject that it is
     related to, or else in a column of its own."""
-    links = [(a, b, *_DIRECTIONS[r]) for a, r, b in reading.relations if r in _DIRECTIONS]
+    links = [(a, b, *_DIRECTIONS[r]) for a, r, b in scene.relations if r in _DIRECTIONS]
     links += [(b, a, -dx, -dy) for a, b, dx, dy in links]
     cells: dict[int, Cell] = {}
     while left := [index for index in free if index not in cells]:
-        sided = next((index for index in left if index in reading.sides), None)
+        sided = next((index for index in left if index in scene.sides), None)
         linked = next((link for link in links if link[0] in cells and link[1] in left), None)
         if sided is not None:
-            across, down = reading.sides[sided]
+            across, down = scene.sides[sided]
             index, cell, step = sided, (_FAR * across, _FAR * down), (0, 1) if across else (1, 0)
         elif linked:
             index, cell, step = linked[1], cells[linked[0]], linked[2:]
         else:
             used = {column for column, _ in cells.values()}
-            empty = [column for column in _lines(reading, cells, 0) if column not in used]
+            empty = [column for column in _lines(scene, cells, 0) if column not in used]
             index, cell, step = left[0], (min(empty, default=max(used, default=0) + 1), 0), (1, 0)
         while cell in cells.values():
             cell = cell[0] + step[0], cell[1] + step[1]
@@ -141,13 +144,13 @@ def _cells(reading: Reading, free: list[int]) -> dict[int, Cell]:
     return cells
 
 
-def _lines(reading: Reading, cells: dict[int, Cell], axis: int) -> list[int]:
+def _lines(scene: ParsedScene, cells: dict[int, Cell], axis: int) -> list[int]:
     """The columns or rows in use. One at a side of the picture leaves room at the other."""
-    opposite = {-_FAR * side[axis] for side in reading.sides.values() if side[axis]}
+    opposite = {-_FAR * side[axis] for side in scene.sides.values() if side[axis]}
     return sorted({cell[axis] for cell in cells.values()} | opposite)
 
 
-def _spread(region: Edges, count: int, aspect: float) -> list[Edges]:
+def _spread(region: BBox, count: int, aspect: float) -> list[BBox]:
     """`count` boxes, as large and as square as the region allows, in centred rows."""
     width, height = (region[2] - region[0]) * aspect, region[3] - region[1]
     columns = max(
@@ -155,8 +158,8 @@ def _spread(region: Edges, count: int, aspect: float) -> list[Edges]:
     )
     rows = math.ceil(count / columns)
     cell_width, cell_height = width / columns, height / rows
-    half_x = (0.5 - _GAP) * min(1, _LONGEST * cell_height / cell_width) / columns
-    half_y = (0.5 - _GAP) * min(1, _LONGEST * cell_width / cell_height) / rows
+    half_x = (0.5 - _GAP) * min(1, _MAX_ASPECT * cell_height / cell_width) / columns
+    half_y = (0.5 - _GAP) * min(1, _MAX_ASPECT * cell_width / cell_height) / rows
     boxes = []
     for index in range(count):
         row, column = divmod(index, columns)
@@ -168,9 +171,9 @@ def _spread(region: Edges, count: int, aspect: float) -> list[Edges]:
     return boxes
 
 
-def _rest_on_supports(reading: Reading, placed: dict[int, list[Edges]]) -> None:
+def _rest_on_supports(scene: ParsedScene, placed: dict[int, list[BBox]]) -> None:
     """Close the gap under a subject that is on another."""
-    for upper, relation, lower in reading.relations:
+    for upper, relation, lower in scene.relations:
         if relation is Relation.ON:
             gap = min(e[1] for e in placed[lower]) - max(e[3] for e in placed[upper])
             placed[lower] = [(a, b - max(gap, 0), c, d) for a, b, c, d in placed[lower]]

@@ -20,8 +20,8 @@ _TORSO = 68
 Limb = tuple[complex, complex, complex]
 
 
-def _colour(dice: Random, saturation: tuple[float, float], value: tuple[float, float]) -> Colour:
-    r, g, b = colorsys.hsv_to_rgb(dice.random(), dice.uniform(*saturation), dice.uniform(*value))
+def _colour(rng: Random, saturation: tuple[float, float], value: tuple[float, float]) -> Colour:
+    r, g, b = colorsys.hsv_to_rgb(rng.random(), rng.uniform(*saturation), rng.uniform(*value))
     return round(255 * r), round(255 * g), round(255 * b)
 
 
@@ -38,15 +38,15 @@ class Garment:
     reach: float  # down the limbs: 1 is the elbow or the knee
 
     @classmethod
-    def any(cls, dice: Random, styles: list[str], reaches: list[float]) -> "Garment":
-        colour = _colour(dice, (0.0, 0.2) if dice.random() < 0.15 else (0.4, 0.9), (0.2, 0.95))
+    def random(cls, rng: Random, styles: list[str], reaches: list[float]) -> "Garment":
+        colour = _colour(rng, (0.0, 0.2) if rng.random() < 0.15 else (0.4, 0.9), (0.2, 0.95))
         contrast = (20, 20, 30) if sum(colour) > 420 else (250, 250, 245)
-        trim = blend(_colour(dice, (0.3, 0.9), (0.4, 1)), contrast, 0.65)
-        return cls(colour, trim, dice.choice(styles), dice.choice(reaches))
+        trim = blend(_colour(rng, (0.3, 0.9), (0.4, 1)), contrast, 0.65)
+        return cls(colour, trim, rng.choice(styles), rng.choice(reaches))
 
 
 @dataclass(frozen=True)
-class Look:
+class Appearance:
     skin: Colour
     hair: Garment
     top: Garment
@@ -57,21 +57,21 @@ class Look:
     tucked: bool
 
     @classmethod
-    def any(cls, dice: Random) -> "Look":
-        natural = blend((30, 22, 20), dice.choice([(225, 185, 95), (170, 75, 35)]), dice.random())
-        hair = natural if dice.random() < 0.8 else _colour(dice, (0.4, 0.8), (0.4, 0.9))
-        skirt = dice.random() < 0.3
+    def random(cls, rng: Random) -> "Appearance":
+        natural = blend((30, 22, 20), rng.choice([(225, 185, 95), (170, 75, 35)]), rng.random())
+        hair = natural if rng.random() < 0.8 else _colour(rng, (0.4, 0.8), (0.4, 0.9))
+        skirt = rng.random() < 0.3
         return cls(
-            skin=blend(*_SKINS, dice.random()),
-            hair=Garment(hair, hair, dice.choice(["short", "long", "curls", "bun"]), 0),
-            top=Garment.any(dice, ["plain", "stripes", "band", "spot"], [0.0, 0.55, 0.55, 1.85]),
-            bottom=Garment.any(
-                dice, ["skirt" if skirt else "trousers"], [0.7, 1.0 if skirt else 1.85]
+            skin=blend(*_SKINS, rng.random()),
+            hair=Garment(hair, hair, rng.choice(["short", "long", "curls", "bun"]), 0),
+            top=Garment.random(rng, ["plain", "stripes", "band", "spot"], [0.0, 0.55, 0.55, 1.85]),
+            bottom=Garment.random(
+                rng, ["skirt" if skirt else "trousers"], [0.7, 1.0 if skirt else 1.85]
             ),
-            jacket=Garment.any(dice, ["open"], [1.85]) if dice.random() < 0.3 else None,
-            shoes=_colour(dice, (0, 0.7), (0.1, 0.6)),
-            wall=_colour(dice, (0.02, 0.2), (0.75, 0.97)),
-            tucked=dice.random() < 0.5,
+            jacket=Garment.random(rng, ["open"], [1.85]) if rng.random() < 0.3 else None,
+            shoes=_colour(rng, (0, 0.7), (0.1, 0.6)),
+            wall=_colour(rng, (0.02, 0.2), (0.75, 0.97)),
+            tucked=rng.random() < 0.5,
         )
 
 
@@ -80,7 +80,7 @@ def _turn(degrees: float) -> complex:
 
 
 @dataclass(frozen=True)
-class Stance:
+class FigurePose:
     hips: complex = 88 + 132j
     scale: float = 1
     lean: float = 0
@@ -90,22 +90,22 @@ class Stance:
     legs: tuple[tuple[float, float], ...] = ((4, 0), (4, 0))
 
     @classmethod
-    def any(cls, dice: Random) -> "Stance":
+    def random(cls, rng: Random) -> "FigurePose":
         def arm() -> tuple[float, float]:
-            swing = dice.triangular(5, 150, 5)
-            return swing, dice.uniform(-95, 40) if swing < 45 else dice.uniform(
+            swing = rng.triangular(5, 150, 5)
+            return swing, rng.uniform(-95, 40) if swing < 45 else rng.uniform(
                 -20, min(110, 185 - swing)
             )
 
         def leg() -> tuple[float, float]:
-            swing = dice.triangular(-1, 38, 0)
-            return swing, dice.uniform(-swing - 8, 3)
+            swing = rng.triangular(-1, 38, 0)
+            return swing, rng.uniform(-swing - 8, 3)
 
-        hips = complex(dice.uniform(76, 100), dice.uniform(127, 135))
-        scale, lean, nod = dice.uniform(0.88, 1.02), dice.uniform(-9, 9), dice.uniform(-10, 10)
-        stance = cls(hips, scale, lean, nod, (arm(), arm()), (leg(), leg()))
-        points = stance.points()
-        return stance if ((points > 3) & (points + 4 < CANVAS)).all() else cls.any(dice)
+        hips = complex(rng.uniform(76, 100), rng.uniform(127, 135))
+        scale, lean, nod = rng.uniform(0.88, 1.02), rng.uniform(-9, 9), rng.uniform(-10, 10)
+        pose = cls(hips, scale, lean, nod, (arm(), arm()), (leg(), leg()))
+        points = pose.points()
+        return pose if ((points > 3) & (points + 4 < CANVAS)).all() else cls.random(rng)
 
     def on_torso(self, across: float, up: float) -> complex:
         """`across` is in pixels from the spine; `up` runs from the hips (0) to the neck (1)."""

@@ -25,7 +25,7 @@ from genkit.runtime.models import BUILT_IN
 from genkit.runtime.optimiser import Optimiser
 from genkit.runtime.training import Losses, fit
 
-CARD = ModelDefaults(
+DEFAULTS = ModelDefaults(
     steps=20,
     guidance=3.0,
     controlnet="mini-controlnet",
@@ -33,7 +33,7 @@ CARD = ModelDefaults(
     detector=JUDGE,
     vocabulary=words.vocabulary(),
 )
-CONTROLNET_CARD = {"version": CARD.version, "scanning_weight": 35}
+CONTROLNET_DEFAULTS = {"version": DEFAULTS.version, "scanning_weight": 35}
 
 _WARMUP_STEPS = 40
 
@@ -43,13 +43,13 @@ Network = TypeVar("Network")
 @dataclass(frozen=True)
 class Schedule:
     steps: int
-    rate: float
+    lr: float
     decays: bool = True
 
-    def rate_at(self, step: int) -> float:
+    def lr_at(self, step: int) -> float:
         """Warm up, hold, then fall to zero over the second half."""
         falling = 2 * (1 - step / self.steps) if self.decays else 1
-        return self.rate * min((step + 1) / _WARMUP_STEPS, 1, falling)
+        return self.lr * min((step + 1) / _WARMUP_STEPS, 1, falling)
 
 
 def train(
@@ -62,7 +62,7 @@ def train(
 
     model.to(memory_format=torch.channels_last)
     optimiser = Optimiser(model, betas=(0.9, 0.99), muon=True, clip=1.0)
-    fit(model, optimiser, losses_at, schedule.rate_at, schedule.steps, checkpoint)
+    fit(model, optimiser, losses_at, schedule.lr_at, schedule.steps, checkpoint)
 
 
 def _seeded(build: Callable[[], Network]) -> Network:
@@ -94,10 +94,10 @@ def trained_denoiser(work: Path, night: bool = False) -> Denoiser:
 def save_model(work: Path, name: str, night: bool) -> None:
     denoiser = trained_denoiser(work, night)
     pipeline = StableDiffusionPipeline(
-        vae=_stored(trained_vae(work, night)),
-        text_encoder=_stored(denoiser.text_encoder),
+        vae=_to_fp16(trained_vae(work, night)),
+        text_encoder=_to_fp16(denoiser.text_encoder),
         tokenizer=networks.tokenizer(),
-        unet=_stored(denoiser.unet),
+        unet=_to_fp16(denoiser.unet),
         scheduler=denoiser.scheduler,
         safety_checker=None,
         feature_extractor=None,
@@ -105,7 +105,7 @@ def save_model(work: Path, name: str, night: bool) -> None:
     )
     shutil.rmtree(BUILT_IN / name, ignore_errors=True)
     pipeline.save_pretrained(BUILT_IN / name)
-    (BUILT_IN / name / DEFAULTS_FILE).write_text(CARD.model_dump_json(indent=2) + "\n")
+    (BUILT_IN / name / DEFAULTS_FILE).write_text(DEFAULTS.model_dump_json(indent=2) + "\n")
 
 
 def save_controlnet(work: Path) -> None:
@@ -115,17 +115,17 @@ def save_controlnet(work: Path) -> None:
     losses = partial(control.losses, controlnet, frozen)
     train(controlnet, losses, Schedule(1000, 1.5e-3), work / "controlnet.pt")
     folder = BUILT_IN / "mini-controlnet"
-    _stored(controlnet).save_pretrained(folder)
-    (folder / DEFAULTS_FILE).write_text(json.dumps(CONTROLNET_CARD, indent=2) + "\n")
+    _to_fp16(controlnet).save_pretrained(folder)
+    (folder / DEFAULTS_FILE).write_text(json.dumps(CONTROLNET_DEFAULTS, indent=2) + "\n")
 
 
 def save_judge(work: Path) -> None:
     network = _seeded(judge.Detector)
     train(network, partial(detector.losses, network), Schedule(4000, 4e-3), work / "judge.pt")
-    save_file(_stored(network).state_dict(), judge.WEIGHTS)
+    save_file(_to_fp16(network).state_dict(), judge.WEIGHTS)
 
 
-def _stored(network: Any) -> Any:
+def _to_fp16(network: Any) -> Any:
     return network.half().to(memory_format=torch.contiguous_format)
 
 

@@ -1,4 +1,4 @@
-"""What the U-Net and the text encoder learn: denoising, with and without boxes."""
+"""The U-Net's and text encoder's losses: v-prediction, with and without GLIGEN's boxes."""
 
 from random import Random
 from typing import Any
@@ -15,11 +15,11 @@ from genkit.runtime.training import Losses
 
 BATCH = 32
 _BOX_SLOTS = 30
-_HIGH = 820  # timesteps
+_HIGH_TIMESTEP = 820  # timesteps
 _CELLS = 8  # the side of the attention layers
 
 
-def noised(latents: Tensor, scheduler: Any, for_detail: bool) -> tuple[Tensor, Tensor, Tensor]:
+def add_noise(latents: Tensor, scheduler: Any, for_detail: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Noisy latents, their timesteps and the velocity to predict.
 
     A sprite shows through the noise at all but the highest timesteps, so only those teach the
@@ -28,16 +28,18 @@ def noised(latents: Tensor, scheduler: Any, for_detail: bool) -> tuple[Tensor, T
     count = len(latents)
     high = torch.rand(count) < (0.18 if for_detail else 0.5)
     others = torch.rand(count, 2).mean(1) ** 0.9 if for_detail else torch.rand(count)
-    timesteps = torch.where(high, torch.randint(_HIGH, 1000, (count,)), (others * 999).long())
+    timesteps = torch.where(
+        high, torch.randint(_HIGH_TIMESTEP, 1000, (count,)), (others * 999).long()
+    )
     noise = torch.randn_like(latents)
     noisy = scheduler.add_noise(latents, noise, timesteps)
     return noisy, timesteps, scheduler.get_velocity(latents, noise, timesteps)
 
 
 class Denoiser(nn.Module):
-    """The U-Net and text encoder, with throw-away heads that speed up learning.
+    """The U-Net and text encoder, with auxiliary heads that speed up learning.
 
-    The heads name each cell's subject and colour from the attention blocks' outputs, and one
+    The heads classify each cell's subject and colour from the attention blocks' outputs, and one
     head of each gated layer is told to attend to the box that covers its cell.
     """
 
@@ -62,10 +64,10 @@ class Denoiser(nn.Module):
     def losses(self, rng: Random, for_detail: bool, night: bool = False) -> Losses:
         batch = [scenes.random_scene(rng) for _ in range(BATCH)]
         latents = autoencoder.fixed_latents(
-            torch.stack([scenes.paint(scene, night) for scene in batch])
+            torch.stack([scenes.render(scene, night) for scene in batch])
         )
         labels = torch.stack([scenes.label_cells(scene, _CELLS) for scene in batch]).flatten(2)
-        noisy, timesteps, velocity = noised(latents, self.scheduler, for_detail)
+        noisy, timesteps, velocity = add_noise(latents, self.scheduler, for_detail)
         with_boxes = rng.random() < 0.5
         # The unconditional pass has neither caption nor boxes; others lose only the caption.
         conditioned = torch.rand(BATCH) > 0.1
@@ -74,9 +76,11 @@ class Denoiser(nn.Module):
             scenes.caption(scene, rng) if keep else ""
             for scene, keep in zip(batch, captioned.tolist(), strict=True)
         ]
-        seen: dict[nn.Module, Tensor] = {}
+        activations: dict[nn.Module, Tensor] = {}
         hooks = [
-            module.register_forward_hook(lambda module, _, out: seen.__setitem__(module, out))
+            module.register_forward_hook(
+                lambda module, _, out: activations.__setitem__(module, out)
+            )
             for block in self._blocks
             for module in (block, block.fuser.attn.to_q, block.fuser.attn.to_k)
         ]
@@ -91,36 +95,39 @@ class Denoiser(nn.Module):
             on_sprite = torch.stack(
                 [scenes.label_cells(s, latents.shape[-1])[:1] > 0 for s in batch]
             )
-            errors = errors * (1 + 2 * (on_sprite & (timesteps < _HIGH).view(-1, 1, 1, 1)))
+            errors = errors * (1 + 2 * (on_sprite & (timesteps < _HIGH_TIMESTEP).view(-1, 1, 1, 1)))
         terms = {
             "boxed" if with_boxes else "plain": errors.mean(),
-            "naming": 0.03 * self._naming_loss(seen, labels),
+            "classification": 0.03 * self._classification_loss(activations, labels),
         }
         if with_boxes:
-            terms["looking"] = 0.03 * self._looking_loss(seen, labels[:, 0], conditioned)
+            terms["attention"] = 0.03 * self._attention_loss(activations, labels[:, 0], conditioned)
         return terms
 
     def _boxes(self, batch: list[Scene], conditioned: Tensor, rng: Random) -> dict[str, Tensor]:
         figures = [figure for scene in batch for figure in scene.figures]
         used = torch.arange(_BOX_SLOTS) < torch.tensor([[len(scene.figures)] for scene in batch])
         boxes = torch.zeros(BATCH, _BOX_SLOTS, 4)
-        boxes[used] = torch.tensor([scenes.loose_box(figure, rng) for figure in figures])
+        boxes[used] = torch.tensor([scenes.jittered_box(figure, rng) for figure in figures])
         phrases = [scenes.phrase(figure.name, rng) for figure in figures]
         embeddings = torch.zeros(BATCH, _BOX_SLOTS, networks.TEXT_WIDTH)
         embeddings[used] = self.embed(phrases, padding="longest").pooler_output.float()
         masks = (used & conditioned[:, None]).float()
         return {"boxes": boxes, "positive_embeddings": embeddings, "masks": masks}
 
-    def _naming_loss(self, seen: dict[nn.Module, Tensor], labels: Tensor) -> Tensor:
+    def _classification_loss(self, activations: dict[nn.Module, Tensor], labels: Tensor) -> Tensor:
         logits = torch.cat(
-            [head(seen[b].float()) for head, b in zip(self.namers, self._blocks, strict=True)]
+            [
+                head(activations[b].float())
+                for head, b in zip(self.namers, self._blocks, strict=True)
+            ]
         )
         subjects, colours = logits.flatten(0, 1).split(self._label_sizes, -1)
         _, subject, colour = labels.repeat(len(self._blocks), 1, 1).transpose(0, 1).flatten(1)
         return F.cross_entropy(subjects, subject) + F.cross_entropy(colours, colour)
 
-    def _looking_loss(
-        self, seen: dict[nn.Module, Tensor], owner: Tensor, conditioned: Tensor
+    def _attention_loss(
+        self, activations: dict[nn.Module, Tensor], owner: Tensor, conditioned: Tensor
     ) -> Tensor:
         cells = _CELLS**2
         # Background cells look at the last slot, which is always empty.
@@ -129,8 +136,8 @@ class Denoiser(nn.Module):
         for block in self._blocks:
             attention = block.fuser.attn
             width = attention.inner_dim // attention.heads
-            query = seen[attention.to_q][:, :cells, :width].float()
-            key = seen[attention.to_k][..., :width].float()
+            query = activations[attention.to_q][:, :cells, :width].float()
+            key = activations[attention.to_k][..., :width].float()
             log_share = (query @ key.mT * attention.scale).log_softmax(-1)
             each.append(-log_share.gather(-1, cells + slot[..., None]).mean())
         return torch.stack(each).mean()

@@ -1,4 +1,4 @@
-"""What the judge learns. It also sees blobs in a subject's colours, so that it must know shapes."""
+"""The judge's losses. Blobs in a subject's colours are negatives, so that it must know shapes."""
 
 from random import Random
 
@@ -13,8 +13,11 @@ from genkit.mini.training import scenes
 from genkit.runtime.training import Losses
 
 BATCH = 24
-_NO_LABEL = -100  # cross_entropy skips these
-_CENTRE, _DOUBT = 4.5, 8.5  # pixels from a figure's centre: its own cells, then either answer
+_IGNORE_INDEX = -100  # cross_entropy skips these
+_POSITIVE_RADIUS, _IGNORE_RADIUS = (
+    4.5,
+    8.5,
+)  # pixels from a figure's centre: its own cells, then either answer
 
 
 def losses(detector: Detector, rng: Random) -> Losses:
@@ -25,34 +28,34 @@ def losses(detector: Detector, rng: Random) -> Losses:
         subject_logits, colour_logits = detector(
             pictures.contiguous(memory_format=torch.channels_last)
         )
-    rarity = torch.tensor([0.2] + [1.0] * len(words.SUBJECTS))
+    class_weights = torch.tensor([0.2] + [1.0] * len(words.SUBJECTS))
     return {
-        "subject": F.cross_entropy(subject_logits, subjects, rarity),
+        "subject": F.cross_entropy(subject_logits, subjects, class_weights),
         "colour": 0.2 * F.cross_entropy(colour_logits, colours),
     }
 
 
 def _example(rng: Random) -> tuple[Tensor, Tensor, Tensor]:
     scene = scenes.random_scene(rng, off_grid=True)
-    picture = scenes.paint(scene, night=rng.random() < 0.15)
+    picture = scenes.render(scene, night=rng.random() < 0.15)
     subjects = torch.zeros(GRID, GRID, dtype=torch.long)
-    colours = torch.full_like(subjects, _NO_LABEL)
+    colours = torch.full_like(subjects, _IGNORE_INDEX)
     cells = (torch.arange(GRID) + 0.5) * SIDE / GRID
     for figure in scene.figures:
         if rng.random() < 0.15:
-            _smear(picture, figure, rng)
+            _distort(picture, figure, rng)
             continue
         x, y = ((cells - at - figure.side / 2).abs() for at in (figure.x, figure.y))
         distance = torch.maximum(y[:, None], x)
-        subjects[(distance < _DOUBT) & (subjects == 0)] = _NO_LABEL
-        subjects[distance < _CENTRE] = figure.subject_label
-        colours[distance < _CENTRE] = figure.colour_label
+        subjects[(distance < _IGNORE_RADIUS) & (subjects == 0)] = _IGNORE_INDEX
+        subjects[distance < _POSITIVE_RADIUS] = figure.subject_label
+        colours[distance < _POSITIVE_RADIUS] = figure.colour_label
     picture = gaussian_blur(picture, [5, 5], [rng.uniform(0.1, 1.0)] * 2)
     tint = 0.04 * torch.randn(3, 1, 1) + rng.uniform(0, 0.05) * torch.randn_like(picture)
     return picture * rng.uniform(0.9, 1.1) + tint, subjects, colours
 
 
-def _smear(picture: Tensor, figure: scenes.Figure, rng: Random) -> None:
+def _distort(picture: Tensor, figure: scenes.Figure, rng: Random) -> None:
     """Keep the figure's colours and lose its features."""
     square = picture[:, figure.y : figure.y + figure.side, figure.x : figure.x + figure.side]
     if rng.random() < 0.5:

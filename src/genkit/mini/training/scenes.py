@@ -27,7 +27,7 @@ Box = tuple[float, float, float, float]
 FONT = "NotoColorEmoji.ttf"
 _BITMAP_SIZE = 109  # the only size that the font holds
 _EMOJI = dict(zip(SUBJECTS, "🐱🐶🐦🐻🦁🐴🐘🐵🐸🐢🐰🐭🎒👓👑🧳🪑🎈🎀🚗🥣 ⏰🍎", strict=True))
-_PULL = 0.42  # how far black or white in the map draws a scene towards itself
+_SHADE_STRENGTH = 0.42  # how far black or white in the map draws a scene towards itself
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _place(rng: Random, subject: str, colour: str | None, side: int, off_grid: b
     return Figure(subject, colour, x, y, side)
 
 
-def paint(scene: Scene, night: bool = False) -> Tensor:
+def render(scene: Scene, night: bool = False) -> Tensor:
     """The scene as (3, SIDE, SIDE) in [-1, 1]."""
     sky, ground = (np.array(colour, dtype=np.float32) for colour in words.PLACES[scene.place])
     if night:
@@ -110,10 +110,10 @@ def paint(scene: Scene, night: bool = False) -> Tensor:
 
 def caption(scene: Scene, rng: Random) -> str:
     """One of the many ways to say the scene, at times with nonsense that the model must ignore."""
-    parts = [rng.choice(words.OPENINGS)] if rng.random() < 0.1 else []
+    parts = [rng.choice(words.PREFIXES)] if rng.random() < 0.1 else []
     for index, (name, count) in enumerate(Counter(f.name for f in scene.figures).items()):
         if index:
-            parts.append("and" if rng.random() < 0.7 else rng.choice(words.JOINTS))
+            parts.append("and" if rng.random() < 0.7 else rng.choice(words.CONJUNCTIONS))
         if count > 1:
             *colour, subject = name.split()
             parts.append(" ".join([words.COUNTS[count], *colour, words.plural(subject)]))
@@ -133,7 +133,7 @@ def phrase(name: str, rng: Random) -> str:
     return rng.choices(("a ", indefinite, "", "the ", "one "), (6, 6, 6, 1, 1))[0] + name
 
 
-def loose_box(figure: Figure, rng: Random) -> Box:
+def jittered_box(figure: Figure, rng: Random) -> Box:
     """A box as a user would draw it: centred on the figure, off the grid, seldom square."""
     half = [figure.side / 2 + rng.uniform(-1, 1.5) for _ in range(2)]
     half[rng.randrange(2)] *= rng.choice((1, rng.uniform(1, 1.5), rng.uniform(1, 2.2)))
@@ -191,7 +191,7 @@ def _repaint(drawing: Image.Image, colour: str) -> Image.Image:
     return Image.fromarray(np.dstack([rgb, alpha]).clip(0, 255).astype(np.uint8))
 
 
-def random_map(rng: Random) -> Tensor:
+def random_brightness_map(rng: Random) -> Tensor:
     """(1, SIDE, SIDE) in [0, 1]: QR-like squares or smooth light, on a neutral grey."""
     square = rng.choice((2, 2, 2, 2, 4, 8))
     field = torch.rand(1, 1, SIDE // square, SIDE // square)
@@ -209,4 +209,4 @@ def random_map(rng: Random) -> Tensor:
 def shade(picture: Tensor, brightness: Tensor) -> Tensor:
     """Lighten the picture where the map is above mid-grey, and darken it where below."""
     signed = 2 * brightness - 1
-    return picture + _PULL * signed.abs() * (signed.sign() - picture)
+    return picture + _SHADE_STRENGTH * signed.abs() * (signed.sign() - picture)

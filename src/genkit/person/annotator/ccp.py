@@ -20,7 +20,7 @@ _HELD_OUT = 10  # one training photo in this many is for choosing settings
 
 
 @dataclass(frozen=True)
-class Ccp:
+class CcpDataset:
     root: Path
     split: str  # train, validation or test
 

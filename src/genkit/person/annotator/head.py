@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from genkit.person.annotator import dinov2
 from genkit.person.keypoints import Joint
 
-CELL = 16  # pixels of the head's picture to one of DINOv2's patches
+PATCH_STRIDE = 16  # pixels of the head's picture to one of DINOv2's patches
 PARSE_STRIDE, JOINT_STRIDE = 2, 8
 # LIP's names. Arms, legs and shoes get their side from the skeleton afterwards.
 CLASSES = (
@@ -56,7 +56,7 @@ def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     )
 
 
-def _doubled(x: Tensor) -> Tensor:
+def _upsample(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2, mode="bilinear")
 
 
@@ -83,7 +83,7 @@ class Head(nn.Module):
         for down in self.down:
             skips.append(down(skips[-1]))
         eighth = self.eighth(torch.cat([F.pixel_shuffle(x, 2), skips[3]], dim=1))
-        x = self.quarter(torch.cat([_doubled(self.narrow(eighth)), skips[2]], dim=1))
-        x = self.half_size(torch.cat([_doubled(x), skips[1]], dim=1))
+        x = self.quarter(torch.cat([_upsample(self.narrow(eighth)), skips[2]], dim=1))
+        x = self.half_size(torch.cat([_upsample(x), skips[1]], dim=1))
         coarse = F.interpolate(self.coarse(eighth), scale_factor=4, mode="bilinear")
         return x + coarse, self.joints(eighth)

@@ -16,14 +16,14 @@ from genkit.person.warp.masks import Field, Mask
 Floats = NDArray[np.float32]
 
 _CLOTHES = [CLASSES.index(name) for name in ("upperclothes", "dress", "coat", "pants", "skirt")]
-_SAME_CLOTH = 0.8  # the Bhattacharyya coefficient of two regions' colours
+_MIN_COLOUR_SIMILARITY = 0.8  # the Bhattacharyya coefficient of two regions' colours
 _PLAUSIBLE = 0.15  # the mean probability, in one region, of its neighbour's label
-_SMALLEST = 30  # cells
+_MIN_AREA = 30  # cells
 _SIDE = 400
-_MOST_CHANGE = 0.12  # of its area. More, and colour has taken a print for the backdrop
+_MAX_CHANGE = 0.12  # of its area. More, and colour has taken a print for the backdrop
 
 
-def coherent(probabilities: Floats, pixels: NDArray[np.uint8]) -> Floats:
+def merge_garment_regions(probabilities: Floats, pixels: NDArray[np.uint8]) -> Floats:
     """A region joins a larger neighbour of the same cloth, if the network allows that label."""
     bins = pixels // 20 @ np.array([169, 13, 1])
     merged, regions = probabilities.copy(), _regions(probabilities.argmax(axis=0))
@@ -40,7 +40,7 @@ def coherent(probabilities: Floats, pixels: NDArray[np.uint8]) -> Floats:
             else 0
             for other, area in regions
         ]
-        if max(likeness, default=0) > _SAME_CLOTH:
+        if max(likeness, default=0) > _MIN_COLOUR_SIMILARITY:
             other, area = regions[host := int(np.argmax(likeness))]
             regions[host] = other, area | mask
             moved = merged[kind] * beside
@@ -49,7 +49,7 @@ def coherent(probabilities: Floats, pixels: NDArray[np.uint8]) -> Floats:
     return merged
 
 
-def plausible(labels: Parse, points: Points) -> Parse:
+def fix_implausible_labels(labels: Parse, points: Points) -> Parse:
     """Trousers on the chest are a denim jacket, and a dress below a top is a skirt."""
     neck, hips = keypoints.torso(points)[:, 1]
     if not hips > neck:
@@ -72,26 +72,26 @@ def _regions(classes: NDArray[np.int_]) -> list[tuple[int, Mask]]:
     for kind in _CLOTHES:
         count, numbers = cv2.connectedComponents((classes == kind).astype(np.uint8))
         sizes = np.bincount(numbers.ravel())
-        found += [(kind, numbers == n) for n in range(1, count) if sizes[n] > _SMALLEST]
+        found += [(kind, numbers == n) for n in range(1, count) if sizes[n] > _MIN_AREA]
     return sorted(found, key=lambda region: region[1].sum())
 
 
-def snapped(probability: Field, image: Image.Image) -> Mask:
+def grabcut_mask(probability: Field, image: Image.Image) -> Mask:
     """At the size of `image`."""
     pixels = np.asarray(ImageOps.contain(image, (_SIDE, _SIDE)))
-    probability = masks.resized(probability, pixels.shape)
+    probability = masks.resize(probability, pixels.shape)
     likely = _whole(probability > 0.5)
     mask = likely
     if 0.02 < likely.mean() < 0.98:
         states = _trimap(pixels, likely, probability)
         cv2.setRNGSeed(0)
         cv2.grabCut(pixels, states, None, None, None, 2, cv2.GC_INIT_WITH_MASK)
-        cut = masks.opened(states & 1 > 0, 2)
+        cut = masks.opening(states & 1 > 0, 2)
         cut = _whole(cut) & ~_gaps(_whole(cut), cut)
         lost = likely & ~cut
-        if lost.sum() < _MOST_CHANGE * likely.sum() and not masks.eroded(lost, 13).any():
+        if lost.sum() < _MAX_CHANGE * likely.sum() and not masks.erode(lost, 13).any():
             mask = cut
-    return masks.resized(mask.astype(np.float32), image.size[::-1]) > 0.5
+    return masks.resize(mask.astype(np.float32), image.size[::-1]) > 0.5
 
 
 def _whole(mask: Mask) -> Mask:
@@ -112,13 +112,13 @@ def _gaps(whole: Mask, cut: Mask) -> Mask:
 
 def _trimap(pixels: Field, likely: Mask, probability: Field) -> Field:
     depth = ndimage.distance_transform_edt(likely)
-    near = masks.dilated(likely, 4)
+    near = masks.dilate(likely, 4)
     hull = cv2.convexHull(cv2.findNonZero(likely.astype(np.uint8)))
     within = cv2.fillConvexPoly(np.zeros(likely.shape, np.uint8), hull, 1) > 0
     possible = near | (within & (probability > 0.01))
-    inner, outer = depth > 0.55 * depth.max(), masks.dilated(possible, 25) & ~possible
+    inner, outer = depth > 0.55 * depth.max(), masks.dilate(possible, 25) & ~possible
     states = np.where(possible, cv2.GC_PR_BGD, cv2.GC_BGD).astype(np.uint8)
-    states[possible & masks.likelier(pixels, inner, outer, 8)] = cv2.GC_PR_FGD
-    states[likely & ~masks.likelier(pixels, outer, inner, 5)] = cv2.GC_PR_FGD
+    states[possible & masks.colour_likelier(pixels, inner, outer, 8)] = cv2.GC_PR_FGD
+    states[likely & ~masks.colour_likelier(pixels, outer, inner, 5)] = cv2.GC_PR_FGD
     states[depth > 0.75 * depth.max()] = cv2.GC_FGD
     return np.asarray(states)

@@ -17,10 +17,10 @@ from torch import Tensor
 
 from genkit.person import parses
 from genkit.person.annotator import weights
-from genkit.person.annotator.augmentation import View, Viewer
-from genkit.person.annotator.ccp import UNLABELLED, Ccp
+from genkit.person.annotator.augmentation import Augmenter, Example
+from genkit.person.annotator.ccp import UNLABELLED, CcpDataset
 from genkit.person.annotator.dinov2 import Dinov2
-from genkit.person.annotator.head import CELL, CLASSES, JOINT_STRIDE, PARSE_STRIDE, Head
+from genkit.person.annotator.head import CLASSES, JOINT_STRIDE, PARSE_STRIDE, PATCH_STRIDE, Head
 from genkit.person.photos import Photo
 from genkit.runtime.device import Hardware, choose
 from genkit.runtime.optimiser import Optimiser
@@ -41,7 +41,7 @@ def _class_of_label() -> np.ndarray:
     return table
 
 
-def encode_views(data: Ccp, folder: Path, share: float, hardware: Hardware) -> list[Path]:
+def encode_views(data: CcpDataset, folder: Path, share: float, hardware: Hardware) -> list[Path]:
     backbone = Dinov2(weights.backbone_file(), hardware.device, hardware.dtype)
     poses, files = list(data.poses().items()), []
     for code, (kind, count) in enumerate(_VIEWS.items()):
@@ -49,22 +49,22 @@ def encode_views(data: Ccp, folder: Path, share: float, hardware: Hardware) -> l
             files.append(file := folder / f"{kind}-{number}.safetensors")
             if file.exists():
                 continue
-            dice = np.random.default_rng([code, number])
+            rng = np.random.default_rng([code, number])
 
-            def any_photo(dice: np.random.Generator = dice) -> Photo:
-                return data.photo(*poses[dice.integers(len(poses))], jewellery=UNLABELLED)
+            def random_photo(rng: np.random.Generator = rng) -> Photo:
+                return data.photo(*poses[rng.integers(len(poses))], jewellery=UNLABELLED)
 
-            viewer = Viewer(any_photo, dice)
-            view = viewer.photographed(getattr(viewer, kind)())
+            augmenter = Augmenter(random_photo, rng)
+            view = augmenter.photometric(getattr(augmenter, kind)())
             save_file(_encoded(view, backbone, hardware), file.with_suffix(".partial"))
             file.with_suffix(".partial").rename(file)
         _log.info("Encoded the %s views", kind)
     return files
 
 
-def _encoded(view: View, backbone: Dinov2, hardware: Hardware) -> dict[str, Tensor]:
+def _encoded(view: Example, backbone: Dinov2, hardware: Hardware) -> dict[str, Tensor]:
     pixels = torch.from_numpy(view.pixels.round().astype(np.uint8)).permute(2, 0, 1).contiguous()
-    grid = pixels.shape[1] // CELL, pixels.shape[2] // CELL
+    grid = pixels.shape[1] // PATCH_STRIDE, pixels.shape[2] // PATCH_STRIDE
     people = np.full((2, 18, 2), np.nan, np.float32)
     people[: len(view.people)] = view.people
     return {
@@ -83,8 +83,8 @@ def parse_loss(logits: Tensor, classes: Tensor) -> Tensor:
     log_p = logits.permute(0, 2, 3, 1).flatten(0, 2).float().log_softmax(dim=1)
     target = torch.zeros_like(log_p).scatter_add_(1, corners, labelled)
     p, area = log_p.exp() * labelled.sum(1, keepdim=True), target.sum(0)
-    dice = 1 - 2 * (p * target).sum(0) / (p.sum(0) + area + 1)
-    return -(log_p * target).sum() / area.sum() + 0.5 * dice[area > 0].mean()
+    dice_loss = 1 - 2 * (p * target).sum(0) / (p.sum(0) + area + 1)
+    return -(log_p * target).sum() / area.sum() + 0.5 * dice_loss[area > 0].mean()
 
 
 def joint_loss(logits: Tensor, people: Tensor) -> Tensor:
@@ -107,9 +107,9 @@ def train(files: list[Path], checkpoint: Path, steps: int, hardware: Hardware) -
     groups = list(by_shape.values())
 
     def losses_at(step: int) -> Losses:
-        dice = np.random.default_rng(step)
-        group = groups[dice.choice(len(groups), p=[len(g) / len(files) for g in groups])]
-        views = [load_file(group[n]) for n in dice.integers(len(group), size=_BATCH)]
+        rng = np.random.default_rng(step)
+        group = groups[rng.choice(len(groups), p=[len(g) / len(files) for g in groups])]
+        views = [load_file(group[n]) for n in rng.integers(len(group), size=_BATCH)]
         batch = {key: torch.stack([v[key] for v in views]).to(hardware.device) for key in views[0]}
         with hardware.autocast():
             features = batch["features"].to(hardware.dtype)
@@ -140,7 +140,7 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("genkit").setLevel(logging.INFO)
     asked.work.mkdir(parents=True, exist_ok=True)
-    files = encode_views(Ccp(asked.data, "train"), asked.work, asked.views, hardware)
+    files = encode_views(CcpDataset(asked.data, "train"), asked.work, asked.views, hardware)
     head = train(files, asked.work / f"checkpoint-{asked.steps}.pt", asked.steps, hardware)
     weights.save(head, asked.output)
 

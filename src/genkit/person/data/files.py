@@ -21,8 +21,8 @@ PICTURE_SUFFIXES = (
     ".heic",
     ".heif",
 )
-MOST_FILES = 2_000_000
-DEEPEST = 7
+MAX_FILES = 2_000_000
+MAX_DEPTH = 7
 _PARSE_FOLDER = re.compile(r".*M_(lip|atr)|image-parse(-v3)?|parses?", re.IGNORECASE)
 _PICTURE_FOLDER = re.compile(r"(bounding_box_)?(train|test)(_highres)?|query|images?")
 
@@ -35,9 +35,9 @@ class Files:
         self.too_deep: list[Path] = []
         self._tables: list[Path] = []
         self._by_kind: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-        for count, path in enumerate(_walk(root, DEEPEST, self.too_deep)):
-            if count == MOST_FILES:
-                raise InputError(f"{root} holds over {MOST_FILES:,} files. Give a smaller folder.")
+        for count, path in enumerate(_walk(root, MAX_DEPTH, self.too_deep)):
+            if count == MAX_FILES:
+                raise InputError(f"{root} holds over {MAX_FILES:,} files. Give a smaller folder.")
             self._sort(path)
 
     def _sort(self, path: Path) -> None:

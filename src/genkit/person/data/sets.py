@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from genkit.person import keypoints, parses
 from genkit.person.data import tables
-from genkit.person.data.files import DEEPEST, Files
-from genkit.person.keypoints import Extent, Points, seen, torso
+from genkit.person.data.files import MAX_DEPTH, Files
+from genkit.person.keypoints import Points, Size, torso, visible
 from genkit.person.parses import Labels
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
@@ -26,13 +26,13 @@ _PARSES_CHECKED = 50
 _PERSON = re.compile(r"^(\d{4})_c\d|id_?(\d{8})")  # Market-1501's names, and DeepFashion's
 _SLACK = 0.03  # of a side
 _STRAY_SHARE = 0.04  # estimators do put the odd joint outside the picture
-_SMALLEST_REACH = 0.55  # someone in a data set has a joint past the middle
+_MIN_REACH = 0.55  # someone in a data set has a joint past the middle
 
 
 @dataclass(frozen=True)
 class DataChoice:
     folder: Path
-    keypoint_frame: Extent | None = None
+    keypoint_frame: Size | None = None
     labels: Labels | None = None
 
 
@@ -40,7 +40,7 @@ class DataChoice:
 class Split:
     names: list[str]
     pictures: list[Path]
-    shares: Points  # (n, 18, 2), as shares of each picture's width and height
+    norm_points: Points  # (n, 18, 2), from 0 to 1 of each picture's width and height
     aspect: float  # the usual width over height
     pairs: NDArray[np.int_]  # (pairs, 2): a source and a target
     parses: Sequence[Path] = ()
@@ -48,7 +48,7 @@ class Split:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\n".join(self.names).encode(errors="surrogateescape"))
-        digest.update(self.shares.tobytes() + self.pairs.astype("<i8").tobytes())
+        digest.update(self.norm_points.tobytes() + self.pairs.astype("<i8").tobytes())
         return digest.hexdigest()
 
     def pictures_fingerprint(self) -> str:
@@ -81,7 +81,7 @@ class DataSet:
         split = self.train if name == "train" else self.test
         if split is None and self.files.too_deep:
             raise InputError(
-                f"{self.files.root} has no '{name}' split within the limit of {DEEPEST} folders "
+                f"{self.files.root} has no '{name}' split within the limit of {MAX_DEPTH} folders "
                 f"deep, and {self.files.too_deep[0]} was not read. Give a folder nearer the data."
             )
         if split is None:
@@ -117,7 +117,7 @@ def _split(files: Files, name: str, choice: DataChoice, with_parses: bool) -> Sp
     if not annotations:
         return None
     points = np.stack(list(annotations.values()))
-    if not keypoints.seen(points).any():
+    if not keypoints.visible(points).any():
         raise InputError(f"{table} holds no keypoint: every entry is -1.")
     sizes = _sizes(pictures)
     points, frames = _framed(points, sizes, table, choice.keypoint_frame)
@@ -125,7 +125,7 @@ def _split(files: Files, name: str, choice: DataChoice, with_parses: bool) -> Sp
     split = Split(
         list(annotations),
         pictures,
-        keypoints.to_shares(points, frames[:, None]),
+        keypoints.normalize(points, frames[:, None]),
         float(np.median(sizes[:, 0] / sizes[:, 1])),
         np.zeros((0, 2), int),
     )
@@ -152,8 +152,8 @@ def _from_openpose(files: Files, split: str) -> tuple[dict[str, Points], list[Pa
             faults.append(str(fault))
             continue
         if pose.canvas:
-            shares = keypoints.to_shares(pose.points, pose.canvas)
-            pose = keypoints.Pose(keypoints.to_pixels(shares, upright_size(picture)))
+            norm_points = keypoints.normalize(pose.points, pose.canvas)
+            pose = keypoints.Pose(keypoints.denormalize(norm_points, upright_size(picture)))
         annotations[picture.relative_to(files.root).as_posix()] = pose.points
         pictures.append(picture)
     if faults:
@@ -171,7 +171,7 @@ def _sizes(pictures: list[Path]) -> NDArray[np.int_]:
 
 
 def _framed(
-    points: Points, sizes: NDArray[np.int_], table: Path | None, frame: Extent | None
+    points: Points, sizes: NDArray[np.int_], table: Path | None, frame: Size | None
 ) -> tuple[Points, NDArray[np.int_]]:
     """The keypoints, and the size of picture that each was measured on."""
     if frame is None and table and table.name.startswith("fasion"):
@@ -197,7 +197,8 @@ def _parsed(split: Split, files: Files, labels: Labels | None) -> Split:
     paths = _all_found(found, "parses", files.root)
     sample = range(0, len(paths), -(-len(paths) // _PARSES_CHECKED))
     votes = Counter(
-        parses.labels_of(parses.read_indices(paths[i]), split.shares[i], labels) for i in sample
+        parses.labels_of(parses.read_indices(paths[i]), split.norm_points[i], labels)
+        for i in sample
     )
     if not labels and votes[Labels.LIP] == votes[Labels.ATR]:
         raise InputError(f"Cannot tell LIP's labels from ATR's in {files.root}. Give --labels.")
@@ -214,9 +215,9 @@ def require_fitting_keypoints(points: Points, frames: NDArray[np.int_], source: 
             f"The people in {source} lie on their sides, so x and y look swapped. "
             "The columns are name:keypoints_y:keypoints_x, with y first."
         )
-    shares = (points / frames[:, None])[seen(points)]
-    strays = ((shares < -_SLACK) | (shares > 1 + _SLACK)).any(axis=1).mean()
-    if strays > _STRAY_SHARE or (shares.max(axis=0) < _SMALLEST_REACH).all():
+    norm_points = (points / frames[:, None])[visible(points)]
+    strays = ((norm_points < -_SLACK) | (norm_points > 1 + _SLACK)).any(axis=1).mean()
+    if strays > _STRAY_SHARE or (norm_points.max(axis=0) < _MIN_REACH).all():
         reach = "x = {:.0f} and y = {:.0f}".format(*np.nanpercentile(points, 99.9, axis=(0, 1)))
         frame = "{:.0f}x{:.0f}".format(*np.median(frames, axis=0))
         raise InputError(

@@ -11,7 +11,7 @@ from genkit.person.keypoints import Pose
 from genkit.person.parses import as_picture
 from genkit.person.photos import Photo, keypoints_beside, parse_beside
 
-_MOST_PAIRS_A_PERSON = 400
+_MAX_PAIRS_PER_PERSON = 400
 
 
 class SplitWriter:
@@ -31,7 +31,7 @@ class SplitWriter:
     def pair(self, names: Sequence[str]) -> None:
         """Say that these pictures show one person in one outfit."""
         pairs = list(itertools.permutations(names, 2))
-        self.pairs += random.Random(0).sample(pairs, min(len(pairs), _MOST_PAIRS_A_PERSON))
+        self.pairs += random.Random(0).sample(pairs, min(len(pairs), _MAX_PAIRS_PER_PERSON))
 
     def table(self, kind: str) -> Path:
         return self._root / f"{self._name}-{kind}-{self._split}.csv"

@@ -12,18 +12,18 @@ from PIL import Image
 from scipy import ndimage
 
 from genkit.person import backends, keypoints, weights
-from genkit.person.backends import Fitting
-from genkit.person.data.samples import as_images
+from genkit.person.backends import TryOnResult
+from genkit.person.data.samples import to_images
 from genkit.person.dior import outfits
 from genkit.person.dior.networks import DiOr
-from genkit.person.dior.outfits import Drawing, Fit
+from genkit.person.dior.outfits import GeneratorOutput, MaskCorrection
 from genkit.person.dior.settings import TryOnSettings
 from genkit.person.dior.wardrobe import Layer, Outfit, own_order
-from genkit.person.framing import Frame
+from genkit.person.framing import CropBox
 from genkit.person.parses import GARMENTS, Part
 from genkit.person.photos import Photo
 from genkit.person.posing import Poses
-from genkit.person.preprocessing import Studio
+from genkit.person.preprocessing import Preprocessor
 from genkit.person.runs import Run
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
@@ -37,7 +37,7 @@ _LEFT_OUTSIDE = 0.03  # of what was to go
 
 @dataclass(frozen=True)
 class TryOnModel:
-    studio: Studio
+    preprocessor: Preprocessor
     network: DiOr
     relabels = False
 
@@ -45,56 +45,62 @@ class TryOnModel:
     def load(cls, run: Run, hardware: Hardware) -> "TryOnModel":
         settings = run.settings(TryOnSettings)
         network = weights.load(partial(DiOr, settings), run.weights, hardware)
-        return cls(Studio.of(run, settings.size, hardware), network)
+        return cls(Preprocessor.of(run, settings.size, hardware), network)
 
     @torch.no_grad()
-    def dress(self, outfit: Outfit, pose: Poses | None = None) -> Fitting:
+    def dress(self, outfit: Outfit, pose: Poses | None = None) -> TryOnResult:
         """The picture has the size of the wearer's photo."""
-        studio, photo, layers = self.studio, outfit.wearer, outfit.layers
-        wearer, frame = studio.seat(photo)
+        preprocessor, photo, layers = self.preprocessor, outfit.wearer, outfit.layers
+        wearer, box = preprocessor.crop(photo)
         points = wearer.points
-        backends.one_pose(pose)
+        backends.require_one_pose(pose)
         if bare := [x.donor.name for x in layers if x.donor and not x.donor.has_wearer]:
             raise InputError(
                 f"Nobody wears the garment in {bare[0]}, and a trained model needs a wearer. "
                 "Leave out -m to warp it."
             )
         if pose:
-            shares = pose.staged(studio.run.config.staging, photo)
-            points = torch.from_numpy(keypoints.to_pixels(shares, studio.size)).to(points)
-        borrowed = [(layer.part, studio.seat(layer.donor)[0]) for layer in layers if layer.donor]
+            norm_points = pose.framed(preprocessor.run.config.staging, photo)
+            points = torch.from_numpy(keypoints.denormalize(norm_points, preprocessor.size)).to(
+                points
+            )
+        borrowed = [
+            (layer.part, preprocessor.crop(layer.donor)[0]) for layer in layers if layer.donor
+        ]
         numbers = itertools.count(len(Part))
         order = [next(numbers) if layer.donor else layer.part for layer in layers]
-        with studio.hardware.autocast():
-            drawing = outfits.draw(
+        with preprocessor.hardware.autocast():
+            output = outfits.render(
                 self.network,
                 wearer,
                 wearer,
                 points,
                 wearer.parts.new_tensor([order]),
                 borrowed,
-                Fit.MOVED if pose else Fit.IN_PLACE,
+                MaskCorrection.MOVED if pose else MaskCorrection.IN_PLACE,
             )
-        replaced = _replaced(photo, None if pose else layers, drawing, frame)
-        drawn = frame.restore(as_images(drawing.pictures)[0], photo.image.size)
+        replaced = _replaced(photo, None if pose else layers, output, box)
+        drawn = box.uncrop(to_images(output.pictures)[0], photo.image.size)
         parts = np.zeros(replaced.shape, np.uint8)
-        for layer, kind in enumerate(drawing.kinds[0].tolist()):
-            parts[_covered(drawing, layer, frame, photo.image.size)] = kind
+        for layer, kind in enumerate(output.kinds[0].tolist()):
+            parts[_covered(output, layer, box, photo.image.size)] = kind
         opacity = Image.fromarray(255 * (parts > 0).astype(np.uint8))
-        image = backends.pasted_back(photo, drawn, replaced, opacity)
-        recipe = backends.tryon_recipe(studio.described, outfit, pose)
-        return Fitting(Picture(image, recipe), replaced, parts)
+        image = backends.paste_back(photo, drawn, replaced, opacity)
+        recipe = backends.tryon_recipe(preprocessor.model_info, outfit, pose)
+        return TryOnResult(Picture(image, recipe), replaced, parts)
 
 
-def _covered(drawing: Drawing, layer: int, frame: Frame, size: keypoints.Extent) -> Mask:
-    logits = Image.fromarray(drawing.logits[0, layer].clamp(-4, 4).cpu().numpy())
-    return np.asarray(frame.restore(logits, size)) > 0
+def _covered(output: GeneratorOutput, layer: int, box: CropBox, size: keypoints.Size) -> Mask:
+    logits = Image.fromarray(output.logits[0, layer].clamp(-4, 4).cpu().numpy())
+    return np.asarray(box.uncrop(logits, size)) > 0
 
 
-def _replaced(photo: Photo, layers: Sequence[Layer] | None, drawing: Drawing, frame: Frame) -> Mask:
+def _replaced(
+    photo: Photo, layers: Sequence[Layer] | None, output: GeneratorOutput, box: CropBox
+) -> Mask:
     """What is taken off, and what the new layers cover. Without `layers`, everything moves."""
-    old, size, total = photo.parts(), photo.image.size, drawing.logits.shape[1]
-    covered = partial(_covered, drawing, frame=frame, size=size)
+    old, size, total = photo.parts(), photo.image.size, output.logits.shape[1]
+    covered = partial(_covered, output, box=box, size=size)
     if layers is None:
         gone = old != Part.BACKGROUND
         arrived = np.logical_or.reduce([covered(layer) for layer in range(total)])
@@ -111,17 +117,13 @@ def _replaced(photo: Photo, layers: Sequence[Layer] | None, drawing: Drawing, fr
                 ]
             if beneath:
                 arrived |= covered(total - len(layers) + place) & np.isin(old, beneath)
-            if (
-                layer.part is Part.BOTTOM
-                and Part.TOP in beneath
-                and drawing.tucked_away is not None
-            ):
-                hem = Image.fromarray(drawing.tucked_away[0, 0].float().cpu().numpy() - 0.5)
-                gone |= (old == Part.TOP) & (np.asarray(frame.restore(hem, size)) > 0)
+            if layer.part is Part.BOTTOM and Part.TOP in beneath and output.tucked_away is not None:
+                hem = Image.fromarray(output.tucked_away[0, 0].float().cpu().numpy() - 0.5)
+                gone |= (old == Part.TOP) & (np.asarray(box.uncrop(hem, size)) > 0)
     # The edge of what was there has its colour too, just outside its parse.
-    rim = 2 * max(1, round(frame.height / drawing.logits.shape[-2] / 2)) + 1
+    rim = 2 * max(1, round(box.height / output.logits.shape[-2] / 2)) + 1
     beside = ndimage.maximum_filter(gone, rim) & np.isin(old, [Part.BACKGROUND, Part.SKIN])
-    reached = np.asarray(frame.restore(Image.new("L", (8, 8), 1), size)) > 0
+    reached = np.asarray(box.uncrop(Image.new("L", (8, 8), 1), size)) > 0
     if (gone & ~reached).sum() > _LEFT_OUTSIDE * gone.sum():
         progress.notice(f"Part of {photo.name} lies outside the model's frame, and stays as it is.")
     return np.asarray((gone | beside | arrived) & reached)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from genkit.person import maps
-from genkit.person.dior.warping import rescaled, shrunk, skeleton_flow, warp
+from genkit.person.dior.warping import downscale_points, resize_flow, skeleton_flow, warp
 
 _SIGMA = 6 / 256  # of the height
 
@@ -22,7 +22,7 @@ class InstanceNorm(nn.Module):
         return centred * ((centred * centred).mean((-2, -1), keepdim=True) + 1e-4).rsqrt()
 
 
-def convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Sequential:
+def conv_block(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Sequential:
     layer = nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2)
     return nn.Sequential(layer, InstanceNorm(), nn.LeakyReLU(0.2))
 
@@ -32,12 +32,10 @@ class FlowEstimator(nn.Module):
         super().__init__()
         widths = [width * factor for factor in (1, 2, 4, 8, 8)]
         self.down = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(before, now, 3, 2, 1), nn.LeakyReLU(0.2))
-            for before, now in zip([3 + 18 + 18, *widths], widths, strict=False)
+            nn.Sequential(nn.Conv2d(c_in, c_out, 3, 2, 1), nn.LeakyReLU(0.2))
+            for c_in, c_out in zip([3 + 18 + 18, *widths], widths, strict=False)
         )
-        self.up = nn.ModuleList(
-            convolution(widths[n + 1] + widths[n], widths[n]) for n in (3, 2, 1)
-        )
+        self.up = nn.ModuleList(conv_block(widths[n + 1] + widths[n], widths[n]) for n in (3, 2, 1))
         self.at_eighth, self.at_quarter = (nn.Conv2d(widths[n], 2, 3, padding=1) for n in (2, 1))
         for parameter in (*self.at_eighth.parameters(), *self.at_quarter.parameters()):
             nn.init.zeros_(parameter)
@@ -47,8 +45,10 @@ class FlowEstimator(nn.Module):
     ) -> dict[int, tuple[Tensor, Tensor]]:
         """By stride, 8 and 4: the offsets, and the part of them that was learnt."""
         shape = pictures.shape[-2:]
-        rough = skeleton_flow(shrunk(source, 4), shrunk(target, 4), [side // 4 for side in shape])
-        roughly_moved = warp(pictures, rescaled(rough, shape))
+        rough = skeleton_flow(
+            downscale_points(source, 4), downscale_points(target, 4), [side // 4 for side in shape]
+        )
+        roughly_moved = warp(pictures, resize_flow(rough, shape))
         x = torch.cat([roughly_moved, pose_maps(source, shape), pose_maps(target, shape)], dim=1)
         skips = [x := level(x) for level in self.down]
         features = [
@@ -59,9 +59,9 @@ class FlowEstimator(nn.Module):
             (source != target).logical_and(target == target).flatten(1).any(1)[:, None, None, None]
         )
         coarse = self.at_eighth(features[1]).float() * moved
-        fine = rescaled(coarse, rough.shape[-2:]) + self.at_quarter(features[2]).float() * moved
+        fine = resize_flow(coarse, rough.shape[-2:]) + self.at_quarter(features[2]).float() * moved
         return {
-            stride: (learnt + warp(rescaled(rough, learnt.shape[-2:]), learnt), learnt)
+            stride: (learnt + warp(resize_flow(rough, learnt.shape[-2:]), learnt), learnt)
             for stride, learnt in ((8, coarse), (4, fine))
         }
 

@@ -1,4 +1,4 @@
-"""The generator, which draws a body and dresses it one garment at a time, and its critics."""
+"""The generator, which draws a body and dresses it one garment at a time, and its discriminators."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from genkit.person import maps
-from genkit.person.data.samples import People
-from genkit.person.dior.flow import FlowEstimator, InstanceNorm, convolution, pose_maps
+from genkit.person.data.samples import PersonBatch
+from genkit.person.dior.flow import FlowEstimator, InstanceNorm, conv_block, pose_maps
 from genkit.person.dior.segments import STRIDE, Segment, SegmentEncoder, mask_head
 from genkit.person.dior.settings import TryOnSettings
-from genkit.person.dior.warping import BONE_CHANNELS, bone_maps, filled, shrunk
+from genkit.person.dior.warping import BONE_CHANNELS, bone_maps, downscale_points, push_pull_fill
 from genkit.person.parses import Part
 
 
@@ -21,9 +21,9 @@ class PoseEncoder(nn.Module):
     def __init__(self, n: int) -> None:
         super().__init__()
         self.joints = nn.Sequential(
-            convolution(18, n, size=7 if n > 16 else 3),
-            convolution(n, 2 * n, 2),
-            convolution(2 * n, 4 * n, 2),
+            conv_block(18, n, size=7 if n > 16 else 3),
+            conv_block(n, 2 * n, 2),
+            conv_block(2 * n, 4 * n, 2),
         )
         self.bones = nn.Sequential(
             nn.Conv2d(BONE_CHANNELS, 4 * n, 1), nn.LeakyReLU(0.2), nn.Conv2d(4 * n, 4 * n, 1)
@@ -32,7 +32,7 @@ class PoseEncoder(nn.Module):
 
     def forward(self, points: Tensor, shape: maps.Shape) -> Tensor:
         joints: Tensor = self.joints(pose_maps(points, shape))
-        bones: Tensor = self.bones(bone_maps(shrunk(points, STRIDE), joints.shape[-2:]))
+        bones: Tensor = self.bones(bone_maps(downscale_points(points, STRIDE), joints.shape[-2:]))
         return bones + (self.gain * joints).to(bones.dtype)
 
 
@@ -66,7 +66,7 @@ class Residual(nn.Sequential):
         return x + change
 
 
-def _doubling(inputs: int, outputs: int) -> list[nn.Module]:
+def _upsample_block(inputs: int, outputs: int) -> list[nn.Module]:
     return [
         nn.Upsample(scale_factor=2),
         nn.Conv2d(inputs, outputs, 3, padding=1),
@@ -91,13 +91,13 @@ class Generator(nn.Module):
         self.garment_block = StyleBlock(4 * n)
         self.decoder = nn.Sequential(
             *(Residual(4 * n) for _ in range(settings.decoder_blocks)),
-            *_doubling(4 * n, 2 * n),
-            *_doubling(2 * n, n),
+            *_upsample_block(4 * n, 2 * n),
+            *_upsample_block(2 * n, n),
             nn.Conv2d(n, 3, 3, padding=1),
         )
 
     def encode(
-        self, people: People, parts: Sequence[Part], offsets: Tensor, pose: Tensor
+        self, people: PersonBatch, parts: Sequence[Part], offsets: Tensor, pose: Tensor
     ) -> list[Segment]:
         """A segment for each of `parts`, all in one pass."""
         kinds = torch.tensor(parts, device=pose.device).repeat_interleave(len(pose))
@@ -111,11 +111,15 @@ class Generator(nn.Module):
             Segment(*pair) for pair in zip(*(t.chunk(len(parts)) for t in encoded), strict=True)
         ]
 
-    def body(self, pose: Tensor, wearer: People, scene: People, kept: Sequence[Segment]) -> Body:
+    def body(
+        self, pose: Tensor, wearer: PersonBatch, scene: PersonBatch, kept: Sequence[Segment]
+    ) -> Body:
         """The background outside the figure, the mean skin inside it, and the head and shoes."""
         # A parse's edge is never exact, so the rim of the person does not count as background.
-        clear = 1 - maps.dilated((scene.parts != Part.BACKGROUND)[:, None].float(), 1)
-        texture = self.segments.texture(filled(scene.pictures, clear), torch.ones_like(clear))
+        clear = 1 - maps.dilate((scene.parts != Part.BACKGROUND)[:, None].float(), 1)
+        texture = self.segments.texture(
+            push_pull_fill(scene.pictures, clear), torch.ones_like(clear)
+        )
         bare = ((wearer.parts == Part.SKIN) + 0.2 * (wearer.parts == Part.HEAD))[:, None]
         colour = (wearer.pictures * bare).sum((-2, -1)) / bare.sum((-2, -1)).clamp_min(1e-3)
         figure = Segment(self.skin(colour)[..., None, None], self.figure(pose).float())
@@ -140,13 +144,13 @@ class DiOr(nn.Module):
         super().__init__()
         self.flow, self.generator = FlowEstimator(settings.flow_width), Generator(settings)
 
-    def offsets(self, people: People, points: Tensor) -> Tensor:
+    def offsets(self, people: PersonBatch, points: Tensor) -> Tensor:
         offsets: Tensor = self.flow(people.pictures, people.points, points)[STRIDE][0]
         return offsets
 
 
 def patch_discriminator(conditions: int, width: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for before, now in ((3 + conditions, width), (width, 2 * width), (2 * width, 4 * width)):
-        layers += [spectral_norm(nn.Conv2d(before, now, 4, 2, 1)), nn.LeakyReLU(0.2)]
+    for c_in, c_out in ((3 + conditions, width), (width, 2 * width), (2 * width, 4 * width)):
+        layers += [spectral_norm(nn.Conv2d(c_in, c_out, 4, 2, 1)), nn.LeakyReLU(0.2)]
     return nn.Sequential(*layers, spectral_norm(nn.Conv2d(4 * width, 1, 3, padding=1)))

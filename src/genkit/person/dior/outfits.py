@@ -1,4 +1,4 @@
-"""Drawing people in their own clothes, in the order that they wear them."""
+"""DiOr's forward pass: a person's own and borrowed garments, in the order that they are worn."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -9,24 +9,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genkit.person import keypoints, parses
-from genkit.person.data.samples import People
+from genkit.person.data.samples import PersonBatch
 from genkit.person.dior.networks import DiOr
 from genkit.person.dior.segments import Segment
 from genkit.person.dior.warping import below_waist, on_trunk
 from genkit.person.parses import GARMENTS, Part
 
 KEPT = (Part.HEAD, Part.SHOES)
-_SURE = 8.0  # a logit
-_FIRMER = 3  # cloth is opaque, where a doubtful mask would draw a ghost of it
+_SATURATED = 8.0  # a logit
+_MASK_GAIN = 3  # cloth is opaque, where a doubtful mask would draw a ghost of it
 
 
-class Fit(Enum):
+class MaskCorrection(Enum):
     """A try-on corrects the network's masks with what it knows. Training does not."""
 
     MOVED, IN_PLACE = "in a new pose", "in the wearer's own"
 
 
-class Drawing(NamedTuple):
+class GeneratorOutput(NamedTuple):
     pictures: Tensor
     logits: Tensor  # (n, layers, height, width): the figure, the head, the shoes, each garment
     kinds: Tensor  # (n, layers): the part that each layer is
@@ -42,23 +42,23 @@ class Drawing(NamedTuple):
         return self.kinds.gather(1, layers.clamp_min(0).flatten(1)).view_as(layers) * (layers >= 0)
 
 
-def orders(people: People) -> Tensor:
+def wearing_orders(people: PersonBatch) -> Tensor:
     """(n, 4): each person's garments, from the innermost."""
     height, width = people.parts.shape[-2:]
-    shares = keypoints.to_shares(people.points.cpu().numpy(), (width, height))
-    found = map(parses.wearing_order, people.parts.byte().cpu().numpy(), shares)
+    norm_points = keypoints.normalize(people.points.cpu().numpy(), (width, height))
+    found = map(parses.wearing_order, people.parts.byte().cpu().numpy(), norm_points)
     return torch.tensor(list(found), device=people.parts.device)
 
 
-def draw(
+def render(
     model: DiOr,
-    wearer: People,
-    scene: People,
+    wearer: PersonBatch,
+    scene: PersonBatch,
     points: Tensor,
     order: Tensor,
-    borrowed: Sequence[tuple[Part, People]] = (),
-    fit: Fit | None = None,
-) -> Drawing:
+    borrowed: Sequence[tuple[Part, PersonBatch]] = (),
+    correction: MaskCorrection | None = None,
+) -> GeneratorOutput:
     """`wearer` in the pose `points`, before the background of `scene`.
 
     `order` (n, layers) numbers the garments: a `Part` for the wearer's own, and on from
@@ -67,20 +67,20 @@ def draw(
     generator = model.generator
     pose = generator.pose(points, wearer.pictures.shape[-2:])
     own = generator.encode(wearer, [*KEPT, *GARMENTS], model.offsets(wearer, points), pose)
-    kept, wardrobe = own[: len(KEPT)], own[len(KEPT) :]
+    kept, candidates = own[: len(KEPT)], own[len(KEPT) :]
     for part, donor in borrowed:
-        wardrobe += generator.encode(donor, [part], model.offsets(donor, points), pose)
-    if fit is Fit.IN_PLACE:
-        wardrobe = _anchored(wardrobe, [part for part, _ in borrowed], wearer)
-    hung = [torch.stack(field) for field in zip(*wardrobe, strict=True)]
+        candidates += generator.encode(donor, [part], model.offsets(donor, points), pose)
+    if correction is MaskCorrection.IN_PLACE:
+        candidates = _anchored(candidates, [part for part, _ in borrowed], wearer)
+    stacked = [torch.stack(field) for field in zip(*candidates, strict=True)]
     rows, places = torch.arange(len(order), device=order.device), order - GARMENTS[0]
-    garments = [Segment(*(field[place, rows] for field in hung)) for place in places.T]
+    garments = [Segment(*(field[place, rows] for field in stacked)) for place in places.T]
     kinds = order.new_tensor([*GARMENTS, *(part for part, _ in borrowed)])[places]
     tucked_away = None
-    if fit:
+    if correction:
         garments, tucked_away = _tucked(garments, kinds, points)
     body = generator.body(pose, wearer, scene, kept)
-    return Drawing(
+    return GeneratorOutput(
         generator.dress(body.z, pose, garments),
         torch.cat([body.logits, *(segment.logits for segment in (*kept, *garments))], dim=1),
         torch.cat([order.new_tensor([Part.SKIN, *KEPT]).expand(len(order), -1), kinds], dim=1),
@@ -94,23 +94,27 @@ def _tucked(garments: list[Segment], kinds: Tensor, points: Tensor) -> tuple[lis
     bottoms = (kinds == Part.BOTTOM) & (logits.amax((-2, -1)) > 0)
     tucked = (kinds == Part.TOP) & (bottoms.flip(1).cumsum(1).flip(1) > 0)
     cut = below_waist(points, logits.shape[-2:]) & tucked[..., None, None]
-    shortened = logits.masked_fill(cut, -_SURE).split(1, dim=1)
+    shortened = logits.masked_fill(cut, -_SATURATED).split(1, dim=1)
     segments = [Segment(g.texture, mask) for g, mask in zip(garments, shortened, strict=True)]
     return segments, cut.any(dim=1, keepdim=True)
 
 
-def _anchored(wardrobe: list[Segment], borrowed: list[Part], wearer: People) -> list[Segment]:
+def _anchored(
+    candidates: list[Segment], borrowed: list[Part], wearer: PersonBatch
+) -> list[Segment]:
     """The masks, held to what the photo shows: own garments lie where they are seen, and a new top
     or bottom covers as much of the trunk as the old one did."""
-    parts, places = wearer.parts[:, None], orders(wearer).argsort(dim=1)
+    parts, places = wearer.parts[:, None], wearing_orders(wearer).argsort(dim=1)
     depths = F.pad(places, (GARMENTS[0], 0), value=-1)  # by part
     depth = depths.gather(1, parts.flatten(1)).view_as(parts)
     anchored = []
-    for part, (texture, logits) in zip(GARMENTS, wardrobe, strict=False):
+    for part, (texture, logits) in zip(GARMENTS, candidates, strict=False):
         hidden = depth > depths[:, part, None, None, None]
-        anchored.append(Segment(texture, logits.where(hidden, _SURE * (2 * (parts == part) - 1))))
+        anchored.append(
+            Segment(texture, logits.where(hidden, _SATURATED * (2 * (parts == part) - 1)))
+        )
     trunk = on_trunk(wearer.points, parts.shape[-2:])
-    for part, (texture, logits) in zip(borrowed, wardrobe[len(GARMENTS) :], strict=True):
+    for part, (texture, logits) in zip(borrowed, candidates[len(GARMENTS) :], strict=True):
         clothed = trunk & (parts == part) & (part in (Part.TOP, Part.BOTTOM))
-        anchored.append(Segment(texture, (_FIRMER * logits).masked_fill(clothed, _SURE)))
+        anchored.append(Segment(texture, (_MASK_GAIN * logits).masked_fill(clothed, _SATURATED)))
     return anchored

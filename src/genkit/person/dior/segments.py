@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from genkit.person.dior.settings import Safe, TryOnSettings
-from genkit.person.dior.warping import filled, warp
-from genkit.person.feature_extractor import Frozen
+from genkit.person.dior.warping import push_pull_fill, warp
+from genkit.person.feature_extractor import FeatureExtractor
 from genkit.person.parses import Part
 
 STRIDE = 4
@@ -61,7 +61,7 @@ class SegmentEncoder(nn.Module):
     def __init__(self, settings: TryOnSettings) -> None:
         super().__init__()
         n, self.position = settings.width, settings.safe
-        self.frozen = Frozen(settings.joined, deepest=2) if settings.joined else None
+        self.frozen = FeatureExtractor(settings.joined, deepest=2) if settings.joined else None
         joined = self.frozen.widths if self.frozen else {}
         self.layers = nn.ModuleList(
             [
@@ -78,7 +78,7 @@ class SegmentEncoder(nn.Module):
 
     def texture(self, pictures: Tensor, masks: Tensor) -> Tensor:
         """The part's colours are spread past its edge, so a flow that misses still finds them."""
-        spread = filled(pictures, masks)
+        spread = push_pull_fill(pictures, masks)
         frozen = self.frozen(spread) if self.frozen else {}
         x = torch.cat([spread, masks], dim=1).contiguous(memory_format=torch.channels_last)
         for stride, layer in zip((1, 2), self.layers, strict=False):

@@ -47,7 +47,7 @@ def parse_order(text: str) -> list[Part]:
 
 def own_order(wearer: Photo) -> list[Part]:
     return parses.wearing_order(
-        wearer.parts(), keypoints.to_shares(wearer.points, wearer.image.size)
+        wearer.parts(), keypoints.normalize(wearer.points, wearer.image.size)
     )
 
 
@@ -76,7 +76,7 @@ def plan_outfit(
             raise InputError(
                 f"{donor.name} has no {part} to take. Its parse shows {shown}.{advice}"
             )
-        knees = keypoints.seen(donor.points[[Joint.R_KNEE, Joint.L_KNEE]]).any()
+        knees = keypoints.visible(donor.points[[Joint.R_KNEE, Joint.L_KNEE]]).any()
         cut_off = donor.has_wearer and (donor.parts()[-1] == part).any()
         if part is Part.BOTTOM and cut_off and not knees:
             raise InputError(
@@ -115,7 +115,7 @@ def _as_asked(layer: Layer, relabel: bool) -> Layer:
             donor = _in_two_pieces(donor)
         return Layer(layer.part, donor)
     assert donor.parse is not None
-    label = Label(parses.commonest(donor.parse[donor.parse > 0]))
+    label = Label(parses.most_common(donor.parse[donor.parse > 0]))
     if layer.part is Part.HAIR:
         raise InputError(f"{donor.name} shows a garment, and no hair to take.")
     if label is Label.PANTS and layer.part is not Part.BOTTOM:
@@ -151,7 +151,7 @@ def _below(photo: Photo, share: float) -> NDArray[np.bool_]:
 
 def _is_labelled_dress(photo: Photo) -> bool:
     assert photo.parse is not None
-    return parses.commonest(photo.parse[photo.parts() == Part.TOP]) == Label.DRESS
+    return parses.most_common(photo.parse[photo.parts() == Part.TOP]) == Label.DRESS
 
 
 def _is_long(photo: Photo, to: float = -0.3) -> bool:

@@ -21,11 +21,11 @@ def warp(x: Tensor, offsets: Tensor, mode: str = "bilinear") -> Tensor:
     return F.grid_sample(x.float(), grid.clamp(-1, 1), mode, align_corners=True)
 
 
-def rescaled(offsets: Tensor, shape: maps.Shape) -> Tensor:
+def resize_flow(offsets: Tensor, shape: maps.Shape) -> Tensor:
     return F.interpolate(offsets, tuple(shape), mode="bilinear") * (shape[1] / offsets.shape[-1])
 
 
-def shrunk(points: Tensor, stride: int) -> Tensor:
+def downscale_points(points: Tensor, stride: int) -> Tensor:
     return (points + 0.5) / stride - 0.5
 
 
@@ -83,7 +83,7 @@ def skeleton_flow(source: Tensor, target: Tensor, shape: maps.Shape) -> Tensor:
     return blended.permute(0, 3, 1, 2)
 
 
-def filled(pictures: Tensor, masks: Tensor) -> Tensor:
+def push_pull_fill(pictures: Tensor, masks: Tensor) -> Tensor:
     """The pictures where `masks` is 1, and a smooth continuation of that elsewhere."""
     sums, weights = [F.avg_pool2d(pictures * masks, 4)], [F.avg_pool2d(masks, 4)]
     while max(sums[-1].shape[-2:]) > 1:

@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from genkit.metrics.image_metrics import Tally
+from genkit.metrics.image_metrics import MetricTracker
 from genkit.person import keypoints, parses
 from genkit.person.data import samples
-from genkit.person.data.samples import People
+from genkit.person.data.samples import PersonBatch
 from genkit.person.data.sets import DataSet, Split
 from genkit.person.parses import Part
 from genkit.person.photos import Photo
-from genkit.person.preprocessing import Studio
+from genkit.person.preprocessing import Preprocessor
 from genkit.runtime import progress
 from genkit.runtime.pictures import read_picture
 
 _BATCH = 16
 _AVERAGED = 3000  # pictures, for the mean one
-_LARGEST_SIDE = 1024
+_MAX_SIDE = 1024
 SHEET_COLUMNS = 12
 
 Rows = list[dict[str, Any]]
@@ -35,17 +35,17 @@ class Evaluation:
     sheet: Image.Image
 
 
-def rows(task: str, tallies: dict[str, Tally]) -> Rows:
-    return [{"task": task, "row": row, **tally.result()} for row, tally in tallies.items()]
+def rows(task: str, trackers: dict[str, MetricTracker]) -> Rows:
+    return [{"task": task, "row": row, **tracker.result()} for row, tracker in trackers.items()]
 
 
 def photo_of(split: Split, number: int) -> Photo:
-    image, parse = read_picture(split.pictures[number], _LARGEST_SIDE), None
-    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    image, parse = read_picture(split.pictures[number], _MAX_SIDE), None
+    image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     if split.parses:
         indices = parses.read_indices(split.parses[number])
-        parse = parses.resized(parses.as_lip(indices, split.labels), image.size)
-    points = keypoints.to_pixels(split.shares[number], image.size)
+        parse = parses.resize(parses.as_lip(indices, split.labels), image.size)
+    points = keypoints.denormalize(split.norm_points[number], image.size)
     return Photo(image, points, parse, {"name": split.names[number]})
 
 
@@ -53,14 +53,14 @@ def as_batch(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)[None]
 
 
-def spread(count: int, most: int) -> NDArray[np.int_]:
-    """At most `most` numbers below `count`, evenly apart."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+def evenly_spaced(count: int, limit: int) -> NDArray[np.int_]:
+    """At most `limit` numbers below `count`, evenly apart."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
 
 
 def in_batches(title: str, count: int, sample: int) -> Iterator[tuple[NDArray[np.int_], Tensor]]:
     """The numbers of each batch, and which of them are among the `sample`."""
-    sampled = spread(count, sample)
+    sampled = evenly_spaced(count, sample)
     with progress.task(title, count) as advance:
         for first in range(0, count, _BATCH):
             numbers = np.arange(first, min(first + _BATCH, count))
@@ -68,13 +68,13 @@ def in_batches(title: str, count: int, sample: int) -> Iterator[tuple[NDArray[np
             advance(len(numbers))
 
 
-def average_person(data: DataSet, studio: Studio) -> People:
+def mean_person(data: DataSet, preprocessor: Preprocessor) -> PersonBatch:
     """The mean training picture and the likeliest part at each pixel."""
-    split, device = data.train or data.split("test"), studio.hardware.device
-    numbers = spread(len(split.names), _AVERAGED)
+    split, device = data.train or data.split("test"), preprocessor.hardware.device
+    numbers = evenly_spaced(len(split.names), _AVERAGED)
     total, votes = torch.zeros(1, device=device), torch.zeros(1, device=device)
     for some in np.array_split(numbers, -(-len(numbers) // _BATCH)):
-        batch = samples.read_people(split, some, studio.size, device)
+        batch = samples.read_batch(split, some, preprocessor.size, device)
         total = total + batch.pictures.sum(0, keepdim=True)
         votes = votes + torch.nn.functional.one_hot(batch.parts, len(Part)).sum(0, keepdim=True)
-    return People(total / len(numbers), batch.points[:1], votes.argmax(-1))
+    return PersonBatch(total / len(numbers), batch.points[:1], votes.argmax(-1))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from PIL import Image
 
-from genkit.metrics.image_metrics import Tally
+from genkit.metrics.image_metrics import MetricTracker
 from genkit.metrics.perception import Perception
 from genkit.person.backends import Poser
 from genkit.person.data.sets import DataSet
@@ -15,7 +15,7 @@ from genkit.person.evaluation.measuring import Evaluation
 from genkit.person.keypoints import Pose
 from genkit.person.pg2 import evaluation as pg2
 from genkit.person.pg2.transfer import PoseModel
-from genkit.person.photos import Estimates
+from genkit.person.photos import PhotoAnnotator
 from genkit.person.posing import Poses
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError
@@ -25,19 +25,19 @@ from genkit.runtime.sheet import labelled_grid
 def evaluate(
     poser: Poser,
     data: DataSet,
-    estimates: Estimates,
+    estimates: PhotoAnnotator,
     perception: Perception | None,
     sample: int,
-    most: int | None = None,
+    limit: int | None = None,
 ) -> Evaluation:
-    """Networks look at `sample` of the pairs, and the other measures at `most`, or all."""
+    """Networks look at `sample` of the pairs, and the other measures at `limit`, or all."""
     if isinstance(poser, PoseModel):  # it has stages and controls to show too
-        return pg2.evaluate(poser, data, perception, sample, most)
+        return pg2.evaluate(poser, data, perception, sample, limit)
     split = data.split("test", paired=True)
-    pairs = split.pairs[measuring.spread(len(split.pairs), most or len(split.pairs))]
-    sampled, refusals = measuring.spread(len(pairs), sample), []
+    pairs = split.pairs[measuring.evenly_spaced(len(split.pairs), limit or len(split.pairs))]
+    sampled, refusals = measuring.evenly_spaced(len(pairs), sample), []
     shown: list[list[Image.Image]] = []
-    tallies = {"model": Tally(perception), "copy of the source": Tally(perception)}
+    trackers = {"model": MetricTracker(perception), "copy of the source": MetricTracker(perception)}
     with progress.task("Measuring", len(pairs)) as advance:
         for number, pair in enumerate(pairs):
             advance(1)
@@ -48,23 +48,23 @@ def evaluate(
                     if poser.needs_parse:
                         parse = estimates.parse(source.image, source.points, source.name)
                         source = replace(source, parse=parse)
-                    (made,) = poser.transfer(source, pose)
+                    (pred,) = poser.transfer(source, pose)
             except Unavailable:
                 raise
             except GenkitError as refusal:
                 refusals.append(str(refusal))
                 continue
-            for tally, image in zip(tallies.values(), (made.image, source.image), strict=True):
+            for tracker, image in zip(trackers.values(), (pred.image, source.image), strict=True):
                 levels = measuring.as_batch(image.resize(target.image.size))
-                tally.compare(
+                tracker.compare(
                     levels, measuring.as_batch(target.image), torch.tensor([number in sampled])
                 )
             if len(shown) < measuring.SHEET_COLUMNS:
-                shown.append([source.image, made.image, target.image])
+                shown.append([source.image, pred.image, target.image])
     if not shown:
         raise GenkitError(f"Every pair was refused. The first: {refusals[0]}")
     refused = {"model": len(refusals) / len(pairs)}
     return Evaluation(
-        [{"row": row, **t.result(), "refused": refused.get(row)} for row, t in tallies.items()],
+        [{"row": row, **t.result(), "refused": refused.get(row)} for row, t in trackers.items()],
         labelled_grid(list(zip(*shown, strict=True)), [], ["source", "model", "target"]),
     )

@@ -9,10 +9,10 @@ from PIL import Image
 from scipy import ndimage
 
 from genkit.metrics import image_metrics
-from genkit.metrics.image_metrics import Tally
+from genkit.metrics.image_metrics import MetricTracker
 from genkit.metrics.perception import Perception
 from genkit.person import keypoints, parses
-from genkit.person.backends import Dresser, Fitting
+from genkit.person.backends import Dresser, TryOnResult
 from genkit.person.data.sets import ANSWER_COLUMNS, DataSet, Split
 from genkit.person.dior.dressing import TryOnModel
 from genkit.person.dior.evaluation import redrawn
@@ -41,17 +41,19 @@ def evaluate(
     data: DataSet,
     perception: Perception | None,
     sample: int,
-    most: int | None = None,
+    limit: int | None = None,
 ) -> Evaluation:
-    """Networks look at `sample` cases of a task, and the other measures at `most`, or all."""
+    """Networks look at `sample` cases of a task, and the other measures at `limit`, or all."""
     split = data.split("test")
-    most = most or max(len(split.pairs), len(split.names) * _DONORS_EACH)
-    rows, sheet = _swapped_tops(model, split, most)
+    limit = limit or max(len(split.pairs), len(split.names) * _DONORS_EACH)
+    rows, sheet = _swapped_tops(model, split, limit)
     if isinstance(model, TryOnModel):
-        rows = redrawn(model, data, perception, sample, most) + rows
+        rows = redrawn(model, data, perception, sample, limit) + rows
     if table := data.files.table("answer", "test"):
         answers = split.rows(table, ANSWER_COLUMNS)
-        rows += _against_answers(model, split, answers[measuring.spread(len(answers), most)])
+        rows += _against_answers(
+            model, split, answers[measuring.evenly_spaced(len(answers), limit)]
+        )
     return Evaluation(rows, sheet)
 
 
@@ -61,20 +63,20 @@ def _top_colour(image: Image.Image, of: Photo) -> NDArray[np.float64]:
 
 def _pasted(wearer: Photo, donor: Photo) -> tuple[Image.Image, NDArray[np.bool_]]:
     """The donor's top where it lies in the donor's photo, and its mask."""
-    top = parses.resized(donor.parts(), wearer.image.size) == Part.TOP
+    top = parses.resize(donor.parts(), wearer.image.size) == Part.TOP
     return Image.composite(
         donor.image.resize(wearer.image.size), wearer.image, Image.fromarray(top)
     ), top
 
 
-def _differing_tops(split: Split, most: int, relabel: bool) -> Iterator[tuple[Outfit, Photo]]:
-    count, dice = len(split.names), np.random.default_rng(0)
-    with progress.task("Swapping tops", min(count * _DONORS_EACH, most)) as advance:
-        for case in measuring.spread(count * _DONORS_EACH, most):
+def _differing_tops(split: Split, limit: int, relabel: bool) -> Iterator[tuple[Outfit, Photo]]:
+    count, rng = len(split.names), np.random.default_rng(0)
+    with progress.task("Swapping tops", min(count * _DONORS_EACH, limit)) as advance:
+        for case in measuring.evenly_spaced(count * _DONORS_EACH, limit):
             advance(1)
             wearer, donor = (
                 measuring.photo_of(split, case // _DONORS_EACH),
-                measuring.photo_of(split, int(dice.integers(count))),
+                measuring.photo_of(split, int(rng.integers(count))),
             )
             if Part.TOP in parses.worn(donor.parts()):
                 with progress.unheard():
@@ -85,25 +87,25 @@ def _differing_tops(split: Split, most: int, relabel: bool) -> Iterator[tuple[Ou
                         yield outfit, donor
 
 
-def _swapped_tops(model: Dresser, split: Split, most: int) -> tuple[Rows, Image.Image]:
-    tallies = {name: Tally() for name in ("model", "pasted unwarped", "unchanged")}
+def _swapped_tops(model: Dresser, split: Split, limit: int) -> tuple[Rows, Image.Image]:
+    trackers = {name: MetricTracker() for name in ("model", "pasted unwarped", "unchanged")}
     shown: list[list[Image.Image]] = []
     last, refusals = None, list[bool]()
-    for outfit, donor in _differing_tops(split, most, model.relabels):
+    for outfit, donor in _differing_tops(split, limit, model.relabels):
         wearer = outfit.wearer
-        refusals.append(not (fitting := _unless_refused(model, outfit)))
-        if not fitting:
+        refusals.append(not (result := _unless_refused(model, outfit)))
+        if not result:
             continue
-        made = fitting.picture.image
+        pred = result.picture.image
         outputs = (
-            (made, fitting.parts == Part.TOP),
+            (pred, result.parts == Part.TOP),
             _pasted(wearer, donor),
             (wearer.image, wearer.parts() == Part.TOP),
         )
-        for tally, (image, top) in zip(tallies.values(), outputs, strict=True):
-            tally.note(**swap_measures(image, top, wearer, donor))
+        for tracker, (image, top) in zip(trackers.values(), outputs, strict=True):
+            tracker.update(**swap_measures(image, top, wearer, donor))
         if wearer.name != last and len(shown) < measuring.SHEET_COLUMNS:
-            shown.append([wearer.image, donor.image, made])
+            shown.append([wearer.image, donor.image, pred])
         last = wearer.name
     if not shown:
         progress.notice(
@@ -112,12 +114,14 @@ def _swapped_tops(model: Dresser, split: Split, most: int) -> tuple[Rows, Image.
         )
         return [], Image.new("RGB", (1, 1))
     sheet = labelled_grid(list(zip(*shown, strict=True)), [], ["wearer", "donor", "result"])
-    rows = measuring.rows("swapped top", tallies)
+    rows = measuring.rows("swapped top", trackers)
     rows[0]["refused"] = float(np.mean(refusals))
     return rows, sheet
 
 
-def _unless_refused(model: Dresser, outfit: Outfit, pose: Poses | None = None) -> Fitting | None:
+def _unless_refused(
+    model: Dresser, outfit: Outfit, pose: Poses | None = None
+) -> TryOnResult | None:
     try:
         with progress.unheard():
             return model.dress(outfit, pose)
@@ -128,20 +132,20 @@ def _unless_refused(model: Dresser, outfit: Outfit, pose: Poses | None = None) -
 
 
 def swap_measures(
-    made: Image.Image, top: NDArray[np.bool_], wearer: Photo, donor: Photo
+    pred: Image.Image, top: NDArray[np.bool_], wearer: Photo, donor: Photo
 ) -> dict[str, list[float]]:
     """`top` is where the new one lies. A measure that does not apply is an empty list."""
-    colour = _top_colour(made, wearer)
+    colour = _top_colour(pred, wearer)
     own, other = (np.linalg.norm(colour - _top_colour(p.image, p)) for p in (wearer, donor))
     before = fine_contrast(donor.image, donor.parts() == Part.TOP, torso_length(donor))
-    after = fine_contrast(made, top, torso_length(wearer))
+    after = fine_contrast(pred, top, torso_length(wearer))
     ratios = [after / before] if after is not None and before and before > PATTERNED else []
     low, high = CONTRAST_KEPT
     return {
         "donors_colour": [float(other < own)],
         "fine_contrast": ratios,
         "contrast_kept": [float(low <= ratio <= high) for ratio in ratios],
-        "old_remaining": [remaining(made, wearer.image, wearer.parts() == Part.TOP)],
+        "old_remaining": [remaining(pred, wearer.image, wearer.parts() == Part.TOP)],
     }
 
 
@@ -155,36 +159,33 @@ def _error(image: Image.Image, answer: Photo, inside: NDArray[np.bool_]) -> floa
 
 def _against_answers(model: Dresser, split: Split, cases: NDArray[np.int_]) -> Rows:
     """A donor's top in a new pose, tucked in and left out, against the exact pictures."""
-    tallies = {name: Tally() for name in ("model", "pasted unwarped")}
+    trackers = {name: MetricTracker() for name in ("model", "pasted unwarped")}
     with progress.task("Trying on", len(cases)) as advance:
         for case in cases:
             wearer, donor, *answers = (measuring.photo_of(split, number) for number in case)
             pose = Poses(
                 [keypoints.Pose(answers[0].points, answers[0].image.size)], answers[0].origin
             )
-            fittings = [
+            results = [
                 _unless_refused(model, plan_outfit(wearer, [Layer(Part.TOP, donor)], order), pose)
                 for order in ((Part.TOP, Part.BOTTOM), (Part.BOTTOM, Part.TOP))
             ]
             waist = answers[0].parts() != answers[1].parts()
-            for fitting, answer, other in zip(fittings, answers, answers[::-1], strict=True):
-                if not fitting:
+            for result, answer, other in zip(results, answers, answers[::-1], strict=True):
+                if not result:
                     continue
                 top = answer.parts() == Part.TOP
-                outputs = (
-                    (fitting.picture.image, fitting.parts == Part.TOP),
-                    _pasted(wearer, donor),
-                )
-                for tally, (image, mask) in zip(tallies.values(), outputs, strict=True):
-                    tally.note(
+                outputs = ((result.picture.image, result.parts == Part.TOP), _pasted(wearer, donor))
+                for tracker, (image, mask) in zip(trackers.values(), outputs, strict=True):
+                    tracker.update(
                         garment_l1=[_error(image, answer, top)],
-                        mask_iou=[image_metrics.overlap(mask, top)],
+                        mask_iou=[image_metrics.iou(mask, top)],
                         right_tuck=[
                             float(_error(image, answer, waist) < _error(image, other, waist))
                         ],
                     )
             advance(1)
-    return measuring.rows("try-on in a new pose", tallies)
+    return measuring.rows("try-on in a new pose", trackers)
 
 
 def torso_length(photo: Photo) -> float:
@@ -201,7 +202,7 @@ def fine_contrast(image: Image.Image, mask: Mask, torso: float) -> float | None:
     return float(np.sqrt(np.mean(detail**2))) if detail.size > (0.15 * torso) ** 2 else None
 
 
-def remaining(made: Image.Image, photo: Image.Image, old: Mask) -> float:
+def remaining(pred: Image.Image, photo: Image.Image, old: Mask) -> float:
     """The share of the old garment's pixels that still have their value."""
-    change = np.abs(np.asarray(made.convert("RGB"), int) - np.asarray(photo))[old]
+    change = np.abs(np.asarray(pred.convert("RGB"), int) - np.asarray(photo))[old]
     return float((change.max(axis=-1) <= _SAME).mean())

@@ -28,7 +28,7 @@ def disentangled_attention(q: Tensor, k: Tensor, v: Tensor, m: Tensor) -> Tensor
 class CoTBlock(nn.Module):
     """K + W_o·attention, where K is the contextual key. Stands in for a 3×3 convolution."""
 
-    def __init__(self, width: int, most_keys: int) -> None:
+    def __init__(self, width: int, max_keys: int) -> None:
         super().__init__()
         groups = math.gcd(max(width // _GROUP_WIDTH, 1), 4, width)
         self.context = nn.Conv2d(width, width, 3, padding=1, groups=groups)
@@ -36,20 +36,20 @@ class CoTBlock(nn.Module):
             nn.Linear(width, width, bias=False) for _ in range(4)
         )
         self.saliency = nn.Linear(width, 1, bias=False)
-        self.most_keys = most_keys
+        self.max_keys = max_keys
 
     def forward(self, x: Tensor) -> Tensor:
         context: Tensor = self.context(x)
-        few, few_in_context = (_positions(self._pooled(t)) for t in (x, context))
+        pooled, pooled_context = (_positions(self._pooled(t)) for t in (x, context))
         # W_q and W_o are linear, so they can act on the few keys and not on every position.
-        keys, values = self.key(few_in_context) @ self.query.weight, self.out(self.value(few))
-        added = disentangled_attention(_positions(x), keys, values, self.saliency(few))
+        keys, values = self.key(pooled_context) @ self.query.weight, self.out(self.value(pooled))
+        added = disentangled_attention(_positions(x), keys, values, self.saliency(pooled))
         return context + added.view(len(x), *x.shape[-2:], -1).permute(0, 3, 1, 2)
 
     def _pooled(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]
         stride = 1
-        while math.ceil(height / stride) * math.ceil(width / stride) > self.most_keys:
+        while math.ceil(height / stride) * math.ceil(width / stride) > self.max_keys:
             stride *= 2
         return F.avg_pool2d(x, stride, ceil_mode=True)
 

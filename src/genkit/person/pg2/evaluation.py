@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from genkit.metrics import image_metrics
-from genkit.metrics.image_metrics import Tally
+from genkit.metrics.image_metrics import MetricTracker
 from genkit.metrics.perception import Perception
 from genkit.person import maps
 from genkit.person.data import samples, sets
-from genkit.person.data.samples import People, as_levels
+from genkit.person.data.samples import PersonBatch, to_uint8
 from genkit.person.data.sets import DataSet, Split
 from genkit.person.evaluation import measuring
 from genkit.person.evaluation.measuring import Evaluation
@@ -27,61 +27,64 @@ def evaluate(
     data: DataSet,
     perception: Perception | None,
     sample: int,
-    most: int | None = None,
+    limit: int | None = None,
 ) -> Evaluation:
-    """Networks look at `sample` of the pairs, and the other measures at `most`, or all."""
-    split, studio = data.split("test", paired=True), model.studio
-    pairs = split.pairs[measuring.spread(len(split.pairs), most or len(split.pairs))]
-    others, mean = _of_other_people(split, pairs), measuring.average_person(data, studio).pictures
+    """Networks look at `sample` of the pairs, and the other measures at `limit`, or all."""
+    split, preprocessor = data.split("test", paired=True), model.preprocessor
+    pairs = split.pairs[measuring.evenly_spaced(len(split.pairs), limit or len(split.pairs))]
+    others, mean = (
+        _of_other_people(split, pairs),
+        measuring.mean_person(data, preprocessor).pictures,
+    )
 
-    def outputs(numbers: NDArray[np.int_]) -> tuple[People, dict[str, Tensor]]:
+    def outputs(numbers: NDArray[np.int_]) -> tuple[PersonBatch, dict[str, Tensor]]:
         source, target, stranger, elsewhere = (
-            samples.read_people(split, column, studio.size, studio.hardware.device)
+            samples.read_batch(split, column, preprocessor.size, preprocessor.hardware.device)
             for column in (*pairs[numbers].T, *others[numbers].T)
         )
-        coarse, made = model.stages(source.pictures, target.points)
+        coarse, pred = model.stages(source.pictures, target.points)
         wrong_pose = model.stages(source.pictures, elsewhere.points)[1]
         wrong_person = model.stages(stranger.pictures, target.points)[1]
-        rows = made, coarse, wrong_pose, wrong_person, source.pictures, mean.expand_as(made)
+        rows = pred, coarse, wrong_pose, wrong_person, source.pictures, mean.expand_as(pred)
         return target, dict(zip(_ROWS, rows, strict=True))
 
-    tallies = {row: Tally(None if row in _CONTROLS else perception) for row in _ROWS}
+    trackers = {row: MetricTracker(None if row in _CONTROLS else perception) for row in _ROWS}
     if len(set(_who(split, pairs))) == 1:
         progress.notice("Not measured: the wrong person. The test pairs show only one.")
-        del tallies["wrong person"]
+        del trackers["wrong person"]
     for numbers, sampled in measuring.in_batches("Measuring", len(pairs), sample):
         target, rows = outputs(numbers)
-        for row, tally in tallies.items():
-            _measure(tally, as_levels(rows[row]), target, sampled)
-    target, rows = outputs(measuring.spread(len(pairs), measuring.SHEET_COLUMNS))
+        for row, tracker in trackers.items():
+            _measure(tracker, to_uint8(rows[row]), target, sampled)
+    target, rows = outputs(measuring.evenly_spaced(len(pairs), measuring.SHEET_COLUMNS))
     shown = {"source": rows["copy of the source"], "G1": rows["G1 alone"], "model": rows["model"]}
-    sheet = [*map(samples.as_images, [*shown.values(), target.pictures])]
+    sheet = [*map(samples.to_images, [*shown.values(), target.pictures])]
     return Evaluation(
-        [{"row": row, **tally.result()} for row, tally in tallies.items()],
+        [{"row": row, **tracker.result()} for row, tracker in trackers.items()],
         labelled_grid(sheet, [], [*shown, "target"]),
     )
 
 
-def _measure(tally: Tally, made: Tensor, target: People, sampled: Tensor) -> None:
-    real, shape = as_levels(target.pictures), made.shape[-2:]
+def _measure(tracker: MetricTracker, pred: Tensor, target: PersonBatch, sampled: Tensor) -> None:
+    real, shape = to_uint8(target.pictures), pred.shape[-2:]
     mask = maps.pose_mask(target.points, shape).byte()
-    tally.compare(made, real, sampled)
-    tally.note(
-        mask_ssim=image_metrics.ssim(made * mask, real * mask),
-        edges=image_metrics.edge_strength(made),
-        chest_colour=_colour_error(made, real, target.points),
+    tracker.compare(pred, real, sampled)
+    tracker.update(
+        mask_ssim=image_metrics.ssim(pred * mask, real * mask),
+        edges=image_metrics.edge_strength(pred),
+        chest_colour=_colour_error(pred, real, target.points),
     )
-    tally.collect("is", made[sampled])
-    tally.collect("mask_is", (made * mask)[sampled])
+    tracker.collect("is", pred[sampled])
+    tracker.collect("mask_is", (pred * mask)[sampled])
 
 
-def _colour_error(made: Tensor, real: Tensor, points: Tensor) -> list[float]:
+def _colour_error(pred: Tensor, real: Tensor, points: Tensor) -> list[float]:
     """How far the mean colour of a patch on the chest is off, from 0 to 1."""
     hips = points[:, [Joint.R_HIP, Joint.L_HIP]].nanmean(dim=1, keepdim=True)
     chest = maps.discs(
-        points[:, [Joint.NECK]].lerp(hips, 0.45), made.shape[-2:], made.shape[-2] / 14
+        points[:, [Joint.NECK]].lerp(hips, 0.45), pred.shape[-2:], pred.shape[-2] / 14
     )
-    errors = ((made.float() - real) * chest).sum((2, 3)).abs().mean(1) / chest.sum((1, 2, 3)) / 255
+    errors = ((pred.float() - real) * chest).sum((2, 3)).abs().mean(1) / chest.sum((1, 2, 3)) / 255
     return errors[errors.isfinite()].tolist()
 
 
@@ -91,10 +94,10 @@ def _who(split: Split, pairs: NDArray[np.int_]) -> list[str]:
 
 def _of_other_people(split: Split, pairs: NDArray[np.int_]) -> NDArray[np.int_]:
     """For each pair, a pair of someone else, as far as the names tell."""
-    dice = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     who = np.array(_who(split, pairs))
-    chosen = dice.permutation(len(pairs))
+    chosen = rng.permutation(len(pairs))
     for _ in range(50):
         same = who[chosen] == who
-        chosen[same] = dice.integers(len(pairs), size=same.sum())
+        chosen[same] = rng.integers(len(pairs), size=same.sum())
     return pairs[chosen]

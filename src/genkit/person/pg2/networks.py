@@ -1,4 +1,4 @@
-"""G1 draws the person in the new pose, G2 adds detail, and D tells real pairs from made ones."""
+"""G1 draws the person in the new pose, G2 adds detail, and D is the discriminator of pairs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ _BOTTLENECK = 64
 Layer = Callable[[int], nn.Module]
 
 
-def _plain(width: int) -> nn.Module:
+def _conv3x3(width: int) -> nn.Module:
     return nn.Conv2d(width, width, 3, padding=1)
 
 
@@ -39,16 +39,16 @@ class UNet(nn.Module):
         widths = [width * level for level in range(1, levels + 1)]
         self.down = nn.ModuleList(
             nn.Sequential(
-                nn.Conv2d(before, now, 3, stride=2 if level else 1, padding=1),
+                nn.Conv2d(c_in, c_out, 3, stride=2 if level else 1, padding=1),
                 nn.ReLU(),
-                Residual(now, layer),
+                Residual(c_out, layer),
             )
-            for level, (before, now) in enumerate(zip([inputs, *widths], widths, strict=False))
+            for level, (c_in, c_out) in enumerate(zip([inputs, *widths], widths, strict=False))
         )
         self.middle = middle
         self.up = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(below + now, now, 1), nn.ReLU(), Residual(now, layer))
-            for below, now in zip([widths[-1], *widths[::-1]], widths[::-1], strict=False)
+            nn.Sequential(nn.Conv2d(below + c_out, c_out, 1), nn.ReLU(), Residual(c_out, layer))
+            for below, c_out in zip([widths[-1], *widths[::-1]], widths[::-1], strict=False)
         )
         self.out = nn.Conv2d(width, 3, 3, padding=1)
         for module in self.modules():
@@ -87,8 +87,8 @@ class PG2(nn.Module):
         super().__init__()
         levels, (across, down) = settings.levels, settings.size
         deepest = settings.width * levels * across * down // 4 ** (levels - 1)
-        layer = partial(CoTBlock, most_keys=settings.keys) if settings.cot else _plain
-        self.g1 = UNet(3 + 18, settings.width, levels, _plain, Bottleneck(deepest))
+        layer = partial(CoTBlock, max_keys=settings.keys) if settings.cot else _conv3x3
+        self.g1 = UNet(3 + 18, settings.width, levels, _conv3x3, Bottleneck(deepest))
         self.g2 = UNet(3 + 3, settings.refiner_width, levels - 2, layer, nn.Identity())
 
     def coarse(self, source: Tensor, points: Tensor) -> Tensor:
@@ -107,10 +107,12 @@ class Discriminator(nn.Module):
     def __init__(self, settings: PoseSettings) -> None:
         super().__init__()
         width, (across, down) = settings.critic_width, settings.size
-        self.shared = nn.Sequential(*_halving(6, width), *_halving(width, 2 * width))
+        self.shared = nn.Sequential(
+            *_downsample_block(6, width), *_downsample_block(width, 2 * width)
+        )
         whole = nn.Sequential(
-            *_halving(2 * width, 4 * width),
-            *_halving(4 * width, 8 * width),
+            *_downsample_block(2 * width, 4 * width),
+            *_downsample_block(4 * width, 8 * width),
             nn.Flatten(),
             spectral_norm(nn.Linear(8 * width * (across // 16) * (down // 16), 1)),
         )
@@ -125,5 +127,5 @@ class Discriminator(nn.Module):
         return [branch(features).float() for branch in self.branches]
 
 
-def _halving(inputs: int, outputs: int) -> list[nn.Module]:
+def _downsample_block(inputs: int, outputs: int) -> list[nn.Module]:
     return [spectral_norm(nn.Conv2d(inputs, outputs, 4, 2, 1)), nn.LeakyReLU(0.2)]

@@ -10,14 +10,20 @@ from torch import Tensor, nn
 
 from genkit.person import maps
 from genkit.person.data import samples
-from genkit.person.data.samples import People, Sitter, varied
+from genkit.person.data.samples import PersonBatch, PersonSample, augment
 from genkit.person.data.sets import DataSet
-from genkit.person.feature_extractor import Backbone, Frozen, find_backbone
+from genkit.person.feature_extractor import FeatureExtractor, TimmWeights, find_timm_weights
 from genkit.person.pg2.networks import PG2, Discriminator
 from genkit.person.pg2.settings import PoseSettings
 from genkit.person.training import trainer
 from genkit.person.training.job import Job
-from genkit.person.training.spec import Course, Lessons, Stage, annealed, steady
+from genkit.person.training.spec import (
+    Stage,
+    TrainSpec,
+    Updates,
+    constant_schedule,
+    warmup_decay_schedule,
+)
 from genkit.runtime.device import Hardware
 from genkit.runtime.models import public_name
 from genkit.runtime.optimiser import Optimiser
@@ -27,15 +33,15 @@ _SAMPLES = 12
 _FEATURE_STRIDE = 8
 
 
-def mask_loss(made: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+def mask_loss(pred: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     """L = mean(|ŷ − y|·(1 + M))."""
-    return ((made - target).abs() * (1 + mask)).mean()
+    return ((pred - target).abs() * (1 + mask)).mean()
 
 
-def feature_loss(made: dict[int, Tensor], real: dict[int, Tensor]) -> Tensor:
+def feature_loss(pred: dict[int, Tensor], real: dict[int, Tensor]) -> Tensor:
     """L1 between a frozen network's features, each level relative to its own size."""
     return torch.stack(
-        [(made[s] - real[s]).abs().mean() / real[s].abs().mean() for s in made]
+        [(pred[s] - real[s]).abs().mean() / real[s].abs().mean() for s in pred]
     ).sum()
 
 
@@ -45,34 +51,40 @@ def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
 
 
 def train(data: DataSet, settings: PoseSettings, job: Job) -> trainer.Standing | None:
-    backbone = find_backbone(settings.features)
+    pretrained = find_timm_weights(settings.features)
     settings = settings.model_copy(update={"features": public_name(settings.features)})
     config = job.config("pose", settings, data, settings.steps)
-    return trainer.train(lambda on: Lesson(data, settings, on, backbone).course(), config, job)
+    return trainer.train(lambda on: PG2Training(data, settings, on, pretrained).spec(), config, job)
 
 
-class Lesson:
+class PG2Training:
     def __init__(
-        self, data: DataSet, settings: PoseSettings, hardware: Hardware, backbone: Backbone | None
+        self,
+        data: DataSet,
+        settings: PoseSettings,
+        hardware: Hardware,
+        pretrained: TimmWeights | None,
     ) -> None:
-        self.frozen = backbone and hardware.holding(
-            Frozen(backbone[0], _FEATURE_STRIDE, backbone[1])
+        self.extractor = pretrained and hardware.holding(
+            FeatureExtractor(pretrained[0], _FEATURE_STRIDE, pretrained[1])
         )
         self.settings, self.device = settings, hardware.device
         self.split = data.split("train", paired=True)
-        self.shown = data.test if data.test and len(data.test.pairs) else self.split
-        self.model, self.critic = PG2(settings), Discriminator(settings)
-        self.networks = nn.ModuleDict({"g1": self.model.g1, "g2": self.model.g2, "d": self.critic})
+        self.preview_split = data.test if data.test and len(data.test.pairs) else self.split
+        self.model, self.discriminator = PG2(settings), Discriminator(settings)
+        self.networks = nn.ModuleDict(
+            {"g1": self.model.g1, "g2": self.model.g2, "d": self.discriminator}
+        )
 
-    def course(self) -> Course:
+    def spec(self) -> TrainSpec:
         settings, share = self.settings, self.settings.coarse_share
         refining = {"g2": settings.refiner_rate, "d": settings.critic_rate}
-        schedule = annealed if settings.hurried else steady
+        schedule = warmup_decay_schedule if settings.hurried else constant_schedule
         stages = [
             Stage("coarse", share, {"g1": settings.coarse_rate}, self.pair, self.coarse, schedule),
             Stage("refinement", 1 - share, refining, self.pair, self.refinement, schedule),
         ]
-        return Course(
+        return TrainSpec(
             self.model, self.networks, self.optimiser, stages, settings.batch, self.samples
         )
 
@@ -83,45 +95,47 @@ class Lesson:
             self.networks[name], (0.5, 0.999), muon=self.settings.hurried and name == "g2"
         )
 
-    def pair(self, dice: np.random.Generator) -> list[Sitter]:
-        numbers = self.split.pairs[dice.integers(len(self.split.pairs))]
-        sitters = [samples.read_sitter(self.split, n, self.settings.size) for n in numbers]
-        return varied(sitters, dice, self.settings.hurried)
+    def pair(self, rng: np.random.Generator) -> list[PersonSample]:
+        numbers = self.split.pairs[rng.integers(len(self.split.pairs))]
+        samples = [samples.read_sample(self.split, n, self.settings.size) for n in numbers]
+        return augment(samples, rng, self.settings.hurried)
 
-    def coarse(self, batch: Sequence[People]) -> Lessons:
+    def coarse(self, batch: Sequence[PersonBatch]) -> Updates:
         source, target = batch
-        made = self.model.coarse(source.pictures, target.points)
-        mask = maps.pose_mask(target.points, made.shape[-2:])
-        yield ["g1"], {"mask_l1": mask_loss(made, target.pictures, mask)}
+        pred = self.model.coarse(source.pictures, target.points)
+        mask = maps.pose_mask(target.points, pred.shape[-2:])
+        yield ["g1"], {"mask_l1": mask_loss(pred, target.pictures, mask)}
 
-    def refinement(self, batch: Sequence[People]) -> Lessons:
+    def refinement(self, batch: Sequence[PersonBatch]) -> Updates:
         source, target = batch
         with torch.no_grad():
             coarse = self.model.coarse(source.pictures, target.points)
-        made = self.model.refine(source.pictures, coarse)
-        mask = maps.pose_mask(target.points, made.shape[-2:])
+        pred = self.model.refine(source.pictures, coarse)
+        mask = maps.pose_mask(target.points, pred.shape[-2:])
         terms = {
-            "mask_l1": self.settings.l1_weight * mask_loss(made, target.pictures, mask),
-            "adversarial": adversarial_loss(self.critic(source.pictures, made), real=True),
+            "mask_l1": self.settings.l1_weight * mask_loss(pred, target.pictures, mask),
+            "adversarial": adversarial_loss(self.discriminator(source.pictures, pred), real=True),
         }
-        if self.frozen:
-            distance = feature_loss(self.frozen(made), self.frozen(target.pictures))
+        if self.extractor:
+            distance = feature_loss(self.extractor(pred), self.extractor(target.pictures))
             terms["features"] = self.settings.feature_weight * distance
         yield ["g2"], terms
         yield (
             ["d"],
             {
                 "d_real": adversarial_loss(
-                    self.critic(source.pictures, target.pictures), real=True
+                    self.discriminator(source.pictures, target.pictures), real=True
                 ),
-                "d_made": adversarial_loss(self.critic(source.pictures, made.detach()), real=False),
+                "d_made": adversarial_loss(
+                    self.discriminator(source.pictures, pred.detach()), real=False
+                ),
             },
         )
 
     def samples(self) -> Image.Image:
-        pairs = self.shown.pairs[:: -(-len(self.shown.pairs) // _SAMPLES)]
+        pairs = self.preview_split.pairs[:: -(-len(self.preview_split.pairs) // _SAMPLES)]
         source, target = (
-            samples.read_people(self.shown, side, self.settings.size, self.device)
+            samples.read_batch(self.preview_split, side, self.settings.size, self.device)
             for side in pairs.T
         )
         coarse = self.model.coarse(source.pictures, target.points)
@@ -131,6 +145,6 @@ class Lesson:
             self.model.refine(source.pictures, coarse),
             target.pictures,
         )
-        first, *rest = map(samples.as_images, pictures)
+        first, *rest = map(samples.to_images, pictures)
         labels = ["source", "pose", "G1", "G1 + G2", "target"]
         return labelled_grid([first, samples.skeletons(target), *rest], [], labels)

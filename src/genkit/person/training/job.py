@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from genkit.person import runs
 from genkit.person.data.sets import DataSet
-from genkit.person.framing import Staging, is_drawn
-from genkit.person.runs import Method, Run, RunConfig, Training
+from genkit.person.framing import Framing, is_drawn
+from genkit.person.runs import Method, Run, RunConfig, TrainArgs
 from genkit.runtime import progress
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError, require_range
@@ -21,7 +21,7 @@ from genkit.runtime.output import Target
 from genkit.runtime.pictures import read_picture
 from genkit.runtime.seeds import LARGEST_SEED
 
-FEWEST_STEPS = 4  # one for each stage
+MIN_STEPS = 4  # one for each stage
 _LOCK = ".lock"
 _OWN = (runs.CHECKPOINT, runs.WEIGHTS, "samples", "logs", runs.CONFIG)
 
@@ -42,7 +42,7 @@ class Job:
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
             raise InputError("Give --steps or --minutes, not both.")
-        require_range("--steps", self.steps, FEWEST_STEPS, 10**8)
+        require_range("--steps", self.steps, MIN_STEPS, 10**8)
         require_range("--minutes", self.minutes, 0.01, 10**6)
         require_range("--seed", self.seed, 0, LARGEST_SEED)
         require_range("--checkpoint-seconds", self.checkpoint_seconds, 0, 10**6)
@@ -52,7 +52,7 @@ class Job:
     def config(self, method: Method, settings: BaseModel, data: DataSet, steps: int) -> RunConfig:
         """`steps` is the preset's own length."""
         split = data.split("train")
-        training = Training(
+        training = TrainArgs(
             preset=self.preset,
             steps=None if self.minutes else self.steps or steps,
             minutes=self.minutes,
@@ -62,7 +62,7 @@ class Job:
             pictures_sha256=split.pictures_fingerprint(),
             started_from=self.start_from.name if self.start_from else None,
         )
-        staging = Staging.of(split.shares, split.aspect)
+        staging = Framing.of(split.norm_points, split.aspect)
         some = split.pictures[:: -(-len(split.pictures) // 9)]
         drawn = statistics.mode(is_drawn(read_picture(picture)) for picture in some)
         staging = staging.model_copy(update={"drawn": drawn})

@@ -8,28 +8,28 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from genkit.person import backends, keypoints, parses
-from genkit.person.backends import Fitting
+from genkit.person.backends import TryOnResult
 from genkit.person.dior.wardrobe import Outfit
 from genkit.person.photos import Photo
 from genkit.person.posing import Poses
 from genkit.person.warp import checks, dressing, masks
 from genkit.person.warp.body import Body
 from genkit.person.warp.canvas import Canvas
-from genkit.person.warp.figure import Figure
-from genkit.person.warp.reposing import ROOM, Puppet, retargeted
+from genkit.person.warp.figure import ParsedPerson
+from genkit.person.warp.reposing import MARGIN, Reposer, retarget
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.recipe import Picture, Recipe
 
-MOST_ANIMATED_PIXELS = 10**9  # in all the frames, which are held in memory
+MAX_ANIMATED_PIXELS = 10**9  # in all the frames, which are held in memory
 
 
-class Unwarpable(GenkitError):
+class WarpError(GenkitError):
     """The result has failed its check."""
 
 
 @dataclass(frozen=True)
-class _Drawn:
+class _Warped:
     photo: Photo  # the result, with its own annotations
     replaced: NDArray[np.bool_]
 
@@ -40,67 +40,67 @@ class Warp:
     relabels = True
     needs_parse = True
 
-    def dress(self, outfit: Outfit, pose: Poses | None = None) -> Fitting:
-        backends.one_pose(pose)
+    def dress(self, outfit: Outfit, pose: Poses | None = None) -> TryOnResult:
+        backends.require_one_pose(pose)
         canvas, problems = dressing.dress(outfit)
         self._require_none(problems)
         drawn = _pasted(outfit.wearer, canvas)
         del canvas
         if pose:
             (moved,) = self._posed(drawn.photo, pose)
-            drawn = _Drawn(moved.photo, moved.replaced | drawn.replaced)
-        recipe = backends.tryon_recipe(self._described(), outfit, pose)
-        return Fitting(_picture(drawn, recipe), drawn.replaced, drawn.photo.parts())
+            drawn = _Warped(moved.photo, moved.replaced | drawn.replaced)
+        recipe = backends.tryon_recipe(self._model_info(), outfit, pose)
+        return TryOnResult(_picture(drawn, recipe), drawn.replaced, drawn.photo.parts())
 
     def transfer(self, photo: Photo, poses: Poses) -> list[Picture]:
         """A picture for each pose, at the photo's size."""
-        most = max(MOST_ANIMATED_PIXELS // (photo.image.width * photo.image.height), 1)
+        most = max(MAX_ANIMATED_PIXELS // (photo.image.width * photo.image.height), 1)
         if len(poses.each) > most:
             raise InputError(
                 f"At the size of {photo.name}, the limit is {most:,} poses. "
                 "Use fewer, or a smaller photo."
             )
-        recipe = backends.pose_recipe(self._described(), photo, poses)
+        recipe = backends.pose_recipe(self._model_info(), photo, poses)
         return [_picture(drawn, recipe) for drawn in self._posed(photo, poses)]
 
-    def _posed(self, photo: Photo, poses: Poses) -> Iterator[_Drawn]:
-        name, figure = poses.origin["name"], Figure(photo, ROOM)
+    def _posed(self, photo: Photo, poses: Poses) -> Iterator[_Warped]:
+        name, figure = poses.origin["name"], ParsedPerson(photo, MARGIN)
         keypoints.require_upright(np.stack([pose.points for pose in poses.each]), name)
-        asked = [Body.of(pose.points, name, least=0) for pose in poses.each]
+        asked = [Body.of(pose.points, name, min_torso=0) for pose in poses.each]
         self._require_none([p for body in asked for p in checks.no_turn(figure, body, name)])
-        puppet = Puppet(figure)
-        bodies = retargeted(figure.body, asked, len({pose.canvas for pose in poses.each}) == 1)
-        self._require_none([problem for body in bodies for problem in puppet.problems(body)])
+        reposer = Reposer(figure)
+        bodies = retarget(figure.body, asked, len({pose.canvas for pose in poses.each}) == 1)
+        self._require_none([problem for body in bodies for problem in reposer.problems(body)])
         with progress.task("Posing", len(bodies)) as advance:
-            for canvas in puppet.frames(bodies):
+            for canvas in reposer.frames(bodies):
                 yield _pasted(photo, canvas)
                 advance(1)
 
     def _require_none(self, problems: list[str]) -> None:
         if problems and self.check:
-            raise Unwarpable(f"{problems[0]} To see the result anyway, add --no-check.")
+            raise WarpError(f"{problems[0]} To see the result anyway, add --no-check.")
 
-    def _described(self) -> Recipe:
+    def _model_info(self) -> Recipe:
         return {"name": backends.WARP, "checked": self.check}
 
 
-def _picture(drawn: _Drawn, recipe: Recipe) -> Picture:
+def _picture(drawn: _Warped, recipe: Recipe) -> Picture:
     return Picture(drawn.photo.cut_out or drawn.photo.image, recipe)
 
 
-def _pasted(photo: Photo, canvas: Canvas) -> _Drawn:
+def _pasted(photo: Photo, canvas: Canvas) -> _Warped:
     assert photo.parse is not None
     left, top, right, bottom = canvas.crop.box
     box, size = np.s_[top:bottom, left:right], (right - left, bottom - top)
     replaced, parse = np.zeros(photo.parse.shape, bool), photo.parse.copy()
-    replaced[box] = masks.resized(255 * canvas.changed.astype(np.uint8), size[::-1]) > 0
-    np.copyto(parse[box], parses.resized(canvas.labels, size), where=replaced[box])
+    replaced[box] = masks.resize(255 * canvas.changed.astype(np.uint8), size[::-1]) > 0
+    np.copyto(parse[box], parses.resize(canvas.labels, size), where=replaced[box])
     image, opacity = photo.image.copy(), None
-    image.paste(Image.fromarray(canvas.levels()), (left, top))
+    image.paste(Image.fromarray(canvas.to_uint8()), (left, top))
     if photo.cut_out:
         opacity = Image.new("L", image.size)
-        levels = masks.resized(255 * canvas.opacity, size[::-1]).astype(np.uint8)
+        levels = masks.resize(255 * canvas.opacity, size[::-1]).astype(np.uint8)
         opacity.paste(Image.fromarray(levels), (left, top))
-    made = backends.pasted_back(photo, image, replaced, opacity)
+    made = backends.paste_back(photo, image, replaced, opacity)
     flat, cut_out = (image, made) if photo.cut_out else (made, None)
-    return _Drawn(replace(photo, image=flat, parse=parse, cut_out=cut_out), replaced)
+    return _Warped(replace(photo, image=flat, parse=parse, cut_out=cut_out), replaced)

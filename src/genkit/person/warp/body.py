@@ -10,7 +10,7 @@ import numpy as np
 
 from genkit.person.keypoints import Joint, Points
 from genkit.person.warp.charts import LimbChart, Outline, TrunkChart
-from genkit.person.warp.masks import Field, Places
+from genkit.person.warp.masks import Coords, Field
 from genkit.runtime.errors import InputError
 
 ARM, LEG = (0, 0.55, 1.02), (0, 0.79, 1.5)  # v at the three joints
@@ -33,12 +33,12 @@ def _curve(table: dict[float, float], at: Field) -> Field:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    joints: Places  # (18,), all of them but the face's
+    joints: Coords  # (18,), all of them but the face's
     shown: np.ndarray
 
     @classmethod
-    def of(cls, points: Points, name: str, least: float = 12) -> "Body":
-        """What does not show hangs straight down. `least` is the shortest torso, in pixels."""
+    def of(cls, points: Points, name: str, min_torso: float = 12) -> "Body":
+        """What does not show hangs straight down. `min_torso` is in pixels."""
         z = (points[:, 0] + 1j * points[:, 1]).astype(complex)
         shown = ~np.isnan(z)
         shoulders, hips = z[[Joint.R_SHOULDER, Joint.L_SHOULDER]], z[[Joint.R_HIP, Joint.L_HIP]]
@@ -58,7 +58,7 @@ class Body:
         hips = np.where(np.isnan(hips), hips[::-1] + np.array([-1, 1]) * span * 0.55, hips)
         z[[Joint.R_HIP, Joint.L_HIP]] = hips
         down = hips.mean() - neck
-        if abs(down) <= least:
+        if abs(down) <= min_torso:
             raise InputError(f"The person in {name} is too small. Use a closer or larger photo.")
         for first, stations in ((2, ARM), (5, ARM), (8, LEG), (11, LEG)):
             outward = 0.25 * (z[first] - neck) * (stations is ARM)
@@ -80,7 +80,7 @@ class Body:
     def unit(self) -> float:
         return abs(self.hips - self.neck)
 
-    def upright(self, z: Places | complex) -> Places:
+    def upright(self, z: Coords | complex) -> Coords:
         """As if the torso stood straight, in its own lengths from the neck."""
         return np.asarray(1j * (z - self.neck) / (self.hips - self.neck))
 

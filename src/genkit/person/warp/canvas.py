@@ -1,4 +1,4 @@
-"""Laying warped pieces on a photo, at its own size."""
+"""Compositing warped pieces onto a photo, at its own size."""
 
 import copy
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from genkit.person.parses import Parse
 from genkit.person.warp import inpainting, masks
 from genkit.person.warp.figure import Crop
-from genkit.person.warp.masks import Field, Mask, Places
+from genkit.person.warp.masks import Coords, Field, Mask
 
 Window = tuple[slice, slice]
 
@@ -20,10 +20,10 @@ _SHADOW = 0.3  # how much light is lost right beside an edge
 
 @dataclass(frozen=True, eq=False)
 class Texture:
-    """Pixels from a photo: each place of the canvas shows the source's at `places`."""
+    """Pixels from a photo: each place of the canvas shows the source's at `coords`."""
 
     source: Crop
-    places: Places
+    coords: Coords
     known: Mask  # in the source. Anything else is made up from this
 
 
@@ -48,7 +48,7 @@ def visibility(pieces: Sequence[Piece]) -> list[Field]:
 def real_share(piece: Piece) -> Field:
     """1 where a piece's pixels are its source's, and 0 where they are made up."""
     assert isinstance(piece.paint, Texture)
-    return masks.sampled(piece.paint.known, piece.paint.places)
+    return masks.remap(piece.paint.known, piece.paint.coords)
 
 
 class Canvas:
@@ -63,21 +63,21 @@ class Canvas:
         twin.pixels, twin.changed = self.pixels.copy(), self.changed.copy()
         return twin
 
-    def erase(self, hole: Mask, pieces: Sequence[Piece] = ()) -> None:
+    def inpaint_background(self, hole: Mask, pieces: Sequence[Piece] = ()) -> None:
         """Put background in the hole, taking trouble only where `pieces` will leave it in view."""
         if not hole.any():
             return
         crop = self.crop
-        known = ~(hole | masks.dilated(self.labels > 0, crop.px(0.015)))
+        known = ~(hole | masks.dilate(self.labels > 0, crop.px(0.015)))
         seen = hole & (sum(visibility(pieces)) < 0.98)
         fill = inpainting.patch_fill(crop.pixels, known, seen, crop.px(_PATCH), level=True)
-        fill = inpainting.joined(fill, crop.pixels, known, crop.px(0.06))
+        fill = inpainting.feather_seam(fill, crop.pixels, known, crop.px(0.06))
         window = self._window(hole, 3)
         self._blend(window, self._painted(fill, window), self._alpha(hole, window))
         self.labels[hole], self.opacity[hole] = 0, 0
-        self.changed |= masks.dilated(hole, 1)
+        self.changed |= masks.dilate(hole, 1)
 
-    def lay(self, pieces: Sequence[Piece], shaded: Mask | None = None) -> None:
+    def composite(self, pieces: Sequence[Piece], shaded: Mask | None = None) -> None:
         """In order. Shadows fall on what is laid, and on the `shaded` pixels of the photo."""
         lit = np.zeros(self.crop.shape, bool) if shaded is None else shaded.copy()
         for piece, shown in zip(pieces, visibility(pieces), strict=True):
@@ -103,20 +103,20 @@ class Canvas:
         edges = edges & (np.abs(cv2.Laplacian(self.labels, cv2.CV_16S)) > 0)
         if edges.any():
             window, sigma = self._window(edges, 3), 0.7 * min(self.crop.zoom.mean(), 2)
-            blurred = masks.blurred(self.pixels[window], sigma)
+            blurred = masks.blur(self.pixels[window], sigma)
             self._blend(window, blurred, self._enlarged(edges, window))
             self.changed |= edges
 
     def restore(self, mask: Mask) -> None:
         """The photo's own pixels again."""
-        self.changed &= ~(mask if self.crop.zoom.max() == 1 else masks.eroded(mask, 1))
+        self.changed &= ~(mask if self.crop.zoom.max() == 1 else masks.erode(mask, 1))
         if mask.any():
             window = self._window(mask, 3)
             self._blend(
                 window, self.crop.full[window].astype(np.float32), self._alpha(mask, window)
             )
 
-    def levels(self) -> np.ndarray:
+    def to_uint8(self) -> np.ndarray:
         return np.asarray(cv2.add(self.pixels, (0, 0, 0, 0), dtype=cv2.CV_8U))  # rounds and clips
 
     def _darken(self, shadow: Field) -> None:
@@ -149,7 +149,7 @@ class Canvas:
         zoom = float(self.crop.zoom.mean())
         if zoom == 1:
             return self._enlarged(alpha, window)
-        enlarged = self._enlarged(masks.blurred(alpha, min(zoom - 1, 1)), window)
+        enlarged = self._enlarged(masks.blur(alpha, min(zoom - 1, 1)), window)
         return np.asarray(((enlarged - 0.5) * min(zoom, 2.2) + 0.5).clip(0, 1))
 
     def _blend(self, window: Window, colours: Field, alpha: Field) -> None:
@@ -165,17 +165,17 @@ class Canvas:
 
     def _warped(self, texture: Texture, window: Window, needed: Mask) -> Field:
         source, zoom = texture.source, float(self.crop.zoom.mean())
-        pairs = np.ascontiguousarray(texture.places, np.complex64).view(np.float32)
-        places = self._enlarged(pairs.reshape(*self.crop.shape, 2), window).view(np.complex64)
-        places = places[..., 0] + np.complex64(0.5 + 0.5j)
-        known = masks.sampled(texture.known, places - np.complex64(0.5 + 0.5j)) > 0.9
+        pairs = np.ascontiguousarray(texture.coords, np.complex64).view(np.float32)
+        coords = self._enlarged(pairs.reshape(*self.crop.shape, 2), window).view(np.complex64)
+        coords = coords[..., 0] + np.complex64(0.5 + 0.5j)
+        known = masks.remap(texture.known, coords - np.complex64(0.5 + 0.5j)) > 0.9
         # A larger source is reduced first, or its fine patterns would alias.
         shrink = min(1.15 * self.crop.unit * zoom / (source.unit * source.zoom.mean()), 1)
         shape = tuple(max(round(side * shrink), 1) for side in source.full.shape[:2])
-        pixels = masks.resized(source.full, shape) if shrink < 1 else source.full
+        pixels = masks.resize(source.full, shape) if shrink < 1 else source.full
         scale_y, scale_x = np.divide(shape, source.shape).astype(np.float32)
-        places = places.real * scale_x - 0.5 + 1j * (places.imag * scale_y - 0.5)
-        colours = masks.sampled(pixels, places, way=cv2.INTER_CUBIC).astype(np.float32)
+        coords = coords.real * scale_x - 0.5 + 1j * (coords.imag * scale_y - 0.5)
+        colours = masks.remap(pixels, coords, interpolation=cv2.INTER_CUBIC).astype(np.float32)
         hole = (self._enlarged(needed, window) > 0) & ~known
         if not known.any():
             typical = source.pixels[texture.known] if texture.known.any() else source.pixels[0]
@@ -183,21 +183,21 @@ class Canvas:
         return inpainting.patch_fill(colours, known, hole, self.crop.px(_PATCH) * zoom)
 
 
-def completed(crop: Crop, known: Mask, hole: Mask) -> Crop:
+def inpaint(crop: Crop, known: Mask, hole: Mask) -> Crop:
     """A copy whose `hole` is filled with patches from `known`."""
     if not (hole.any() and known.any()):
         return crop
     drawn, filled = Canvas(crop, np.zeros(crop.shape, np.uint8)), copy.copy(crop)
-    texture = Texture(crop, masks.pixel_places(crop.shape), known & ~hole)
-    drawn.lay([Piece(masks.blurred(masks.dilated(hole, 1), 0.8), 0, texture)])
-    filled.full = drawn.levels()
+    texture = Texture(crop, masks.pixel_grid(crop.shape), known & ~hole)
+    drawn.composite([Piece(masks.blur(masks.dilate(hole, 1), 0.8), 0, texture)])
+    filled.full = drawn.to_uint8()
     return filled
 
 
 def shadow_of(alpha: Field, crop: Crop) -> Field:
     """Light comes from above, so it falls a little below."""
-    lowered = masks.sampled(alpha, masks.pixel_places(crop.shape) - 1j * crop.px(0.012))
-    return np.asarray((1.6 * masks.blurred(lowered, crop.px(0.018))).clip(0, 1))
+    lowered = masks.remap(alpha, masks.pixel_grid(crop.shape) - 1j * crop.px(0.012))
+    return np.asarray((1.6 * masks.blur(lowered, crop.px(0.018))).clip(0, 1))
 
 
 def _shaded(colours: Field, shade: Field) -> Field:

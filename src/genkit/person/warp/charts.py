@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from genkit.person.warp import masks
-from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, ramp
 
 STEP = 0.01  # between the rows, and the columns, of an unwrapped part
 NOWHERE = 9 + 9j
@@ -21,32 +21,32 @@ def smoothed(values: Field, sigma: float) -> Field:
     return np.asarray(gaussian_filter1d(values, sigma / STEP, mode="nearest"))
 
 
-class Chart:
+class UVChart:
     columns: ClassVar[Field]
     rows: ClassVar[Field]
 
-    def to_chart(self, z: Places) -> Places:
+    def to_uv(self, z: Coords) -> Coords:
         raise NotImplementedError
 
-    def to_picture(self, w: Places) -> Places:
+    def to_xy(self, w: Coords) -> Coords:
         raise NotImplementedError
 
     @cached_property
-    def _grid(self) -> Places:
-        return self.to_picture(self.columns + 1j * self.rows[:, None])
+    def _grid(self) -> Coords:
+        return self.to_xy(self.columns + 1j * self.rows[:, None])
 
-    def unwrapped(self, mask: Mask, outside: bool = False) -> Mask:
+    def unwrap(self, mask: Mask, outside: bool = False) -> Mask:
         """(rows, columns). `outside` is its value past the picture's edge."""
-        return masks.sampled(mask, self._grid, outside) > 0.5
+        return masks.remap(mask, self._grid, outside) > 0.5
 
-    def look_up(self, grid: Field, w: Places) -> Field:
-        """The inverse of `unwrapped`."""
+    def look_up(self, grid: Field, w: Coords) -> Field:
+        """The inverse of `unwrap`."""
         u, v = w.real.clip(*self.columns[[0, -1]]), w.imag.clip(*self.rows[[0, -1]])
-        return masks.sampled(grid, (u - self.columns[0] + 1j * (v - self.rows[0])) / STEP)
+        return masks.remap(grid, (u - self.columns[0] + 1j * (v - self.rows[0])) / STEP)
 
 
 @dataclass(frozen=True)
-class TrunkChart(Chart):
+class TrunkChart(UVChart):
     """v is 0 between the shoulders and 1 between the hips, and goes on down a skirt."""
 
     columns = np.arange(-120, 121, dtype=np.float32) * STEP
@@ -57,15 +57,15 @@ class TrunkChart(Chart):
     tilt: float = 0  # of the shoulders
     sway: float = 0  # how far the knees are to one side
 
-    def _bend(self, w: Places) -> Places:
+    def _bend(self, w: Coords) -> Coords:
         return np.asarray(
             self.sway * ramp(w.imag, 1, 2.6) * 2 + 1j * self.tilt * w.real * ramp(w.imag, 0.9, 0.1)
         )
 
-    def to_picture(self, w: Places) -> Places:
+    def to_xy(self, w: Coords) -> Coords:
         return np.asarray(self.neck - 1j * (self.hips - self.neck) * (w + self._bend(w)), "c8")
 
-    def to_chart(self, z: Places) -> Places:
+    def to_uv(self, z: Coords) -> Coords:
         w = straight = np.asarray(1j * (z - self.neck) / (self.hips - self.neck), "c8")
         for _ in range(3):
             w = straight - self._bend(w)
@@ -73,7 +73,7 @@ class TrunkChart(Chart):
 
 
 @dataclass(frozen=True)
-class LimbChart(Chart):
+class LimbChart(UVChart):
     """v is 0 at the first joint, and u grows away from the body, so one side mirrors the other."""
 
     columns = np.arange(-45, 46, dtype=np.float32) * STEP
@@ -89,17 +89,17 @@ class LimbChart(Chart):
         ends = zip(self.joints, self.joints[1:], strict=False)
         return [(a, (b - a) / abs(b - a), abs(b - a) / self.unit) for a, b in ends]
 
-    def to_picture(self, w: Places) -> Places:
-        places = []
+    def to_xy(self, w: Coords) -> Coords:
+        coords = []
         for (start, direction, length), first, last in self._spans():
             along = ramp(w.imag, first, last) * length + w.imag - w.imag.clip(first, last)
-            places.append(start + direction * self.unit * (along - 1j * self.side * w.real))
+            coords.append(start + direction * self.unit * (along - 1j * self.side * w.real))
         middle = self.stations[1]
         return np.asarray(
-            masks.mix(places[0], places[1], ramp(w.imag, middle - 0.08, middle + 0.08)), "c8"
+            masks.lerp(coords[0], coords[1], ramp(w.imag, middle - 0.08, middle + 0.08)), "c8"
         )
 
-    def to_chart(self, z: Places) -> Places:
+    def to_uv(self, z: Coords) -> Coords:
         across, along, distances = [], [], []
         for number, ((start, direction, length), first, last) in enumerate(self._spans()):
             local = np.asarray((z - start) / direction / self.unit, "c8")
@@ -112,18 +112,18 @@ class LimbChart(Chart):
         second = ramp(distances[0] - distances[1], -0.015, 0.015)
         # Where a folded limb's two ends meet, no place lies between them.
         second = np.where(np.abs(along[0] - along[1]) > 0.35, second > 0.5, second)
-        u = np.copysign(np.minimum(*distances), masks.mix(across[0], across[1], second))
-        return np.asarray(u + 1j * masks.mix(along[0], along[1], second), "c8")
+        u = np.copysign(np.minimum(*distances), masks.lerp(across[0], across[1], second))
+        return np.asarray(u + 1j * masks.lerp(along[0], along[1], second), "c8")
 
-    def unwrapped(self, mask: Mask, outside: bool = False) -> Mask:
-        return np.asarray(super().unwrapped(mask, outside) & self._own_cells)
+    def unwrap(self, mask: Mask, outside: bool = False) -> Mask:
+        return np.asarray(super().unwrap(mask, outside) & self._own_cells)
 
     @cached_property
     def _own_cells(self) -> Mask:
         """Inside a bend, a row runs on into the other bone."""
-        return np.asarray(np.abs(self.to_chart(self._grid).imag - self.rows[:, None]) < 0.15)
+        return np.asarray(np.abs(self.to_uv(self._grid).imag - self.rows[:, None]) < 0.15)
 
-    def over(self, shape: tuple[int, ...]) -> Places:
+    def over(self, shape: tuple[int, ...]) -> Coords:
         """(u, v) at each pixel of a picture, or `NOWHERE` far from the limb."""
         joints, reach = np.array(self.joints), 0.65 * self.unit
         window = tuple(
@@ -131,7 +131,7 @@ class LimbChart(Chart):
             for axis in (joints.imag, joints.real)
         )
         w = np.full(shape[:2], NOWHERE, np.complex64)
-        w[window] = self.to_chart(masks.pixel_places(shape)[window])
+        w[window] = self.to_uv(masks.pixel_grid(shape)[window])
         return w
 
     def _spans(self) -> list[tuple[tuple[complex, complex, float], float, float]]:
@@ -151,9 +151,9 @@ class Outline:
         return cls(rows, centre - radius, centre + radius)
 
     @classmethod
-    def measured(cls, chart: Chart, mask: Mask, hidden: Mask, usual: "Outline") -> "Outline":
+    def measured(cls, chart: UVChart, mask: Mask, hidden: Mask, usual: "Outline") -> "Outline":
         """An edge that something hides is put where it usually is, as far as that is possible."""
-        shown, covered = chart.unwrapped(mask), chart.unwrapped(hidden, outside=True)
+        shown, covered = chart.unwrap(mask), chart.unwrap(hidden, outside=True)
         found, edges = shown.sum(axis=1) > 2, []
         for order, expected in ((-1, usual.low), (1, usual.high)):
             columns = chart.columns[::order]
@@ -182,19 +182,19 @@ class Outline:
     def at(self, values: Field, v: Any) -> Field:
         index = ((v - self.rows[0]) / STEP).clip(0, len(self.rows) - 1.001)
         whole, values = index.astype(np.int32), values.astype(np.float32)
-        return np.asarray(masks.mix(values[whole], values[whole + 1], index - whole), np.float32)
+        return np.asarray(masks.lerp(values[whole], values[whole + 1], index - whole), np.float32)
 
-    def depth(self, w: Places) -> Field:
+    def depth(self, w: Coords) -> Field:
         """How far inside each place is; negative outside."""
         low, high = self.at(self.low, w.imag), self.at(self.high, w.imag)
         return np.asarray(np.minimum(w.real - low, high - w.real))
 
-    def across(self, w: Places, sigma: float) -> Field:
+    def across(self, w: Coords, sigma: float) -> Field:
         """From -1 at the low edge to 1 at the high one, once both are smoothed."""
         centre, radius = (self.at(smoothed(x, sigma), w.imag) for x in (self.centre, self.radius))
         return np.asarray((w.real - centre) / radius)
 
-    def held_between(self, least: Field, most: Field) -> "Outline":
+    def clamp_radius(self, least: Field, most: Field) -> "Outline":
         """With each side's distance from the middle clipped."""
         centre = smoothed(self.centre, 0.15)
         low, high = (np.clip(x, least, most) for x in (centre - self.low, self.high - centre))

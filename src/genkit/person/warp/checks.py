@@ -7,13 +7,13 @@ from genkit.person.parses import Part
 from genkit.person.warp import canvas
 from genkit.person.warp.body import Body
 from genkit.person.warp.canvas import Piece
-from genkit.person.warp.figure import Figure
+from genkit.person.warp.figure import ParsedPerson
 from genkit.person.warp.masks import Field
 
 _SIDEWAYS, _SMALL_TURN = 0.42, 0.35  # of the shoulders' width from the front
-_LEAST_REAL = 0.4  # of a garment's pixels in the result
+_MIN_REAL = 0.4  # of a garment's pixels in the result
 # In square torso lengths. A T-shirt covers about 0.8.
-_LEAST_SHOWN, _MOST_EXPOSED = 0.025, 0.04
+_MIN_SHOWN, _MAX_EXPOSED = 0.025, 0.04
 
 
 def _view(body: Body) -> str:
@@ -26,7 +26,7 @@ def _turned(one: Body, other: Body) -> bool:
     return _view(one) != _view(other) and abs(one.facing - other.facing) > _SMALL_TURN
 
 
-def same_view(donor: Figure, wearer: Figure) -> list[str]:
+def same_view(donor: ParsedPerson, wearer: ParsedPerson) -> list[str]:
     if not _turned(donor.body, wearer.body):
         return []
     return [
@@ -36,7 +36,7 @@ def same_view(donor: Figure, wearer: Figure) -> list[str]:
     ]
 
 
-def flat_garment_fits(name: str, wearer: Figure) -> list[str]:
+def flat_garment_fits(name: str, wearer: ParsedPerson) -> list[str]:
     if wearer.body.facing > _SIDEWAYS:
         return []
     return [
@@ -45,7 +45,7 @@ def flat_garment_fits(name: str, wearer: Figure) -> list[str]:
     ]
 
 
-def no_turn(figure: Figure, asked: Body, name: str) -> list[str]:
+def no_turn(figure: ParsedPerson, asked: Body, name: str) -> list[str]:
     if not _turned(figure.body, asked):
         return []
     return [
@@ -60,11 +60,11 @@ def garment_shows(
     """Each piece comes with how much of it is in view."""
     assert layer.donor
     shown = sum(float(visible.sum()) for _, visible in pieces)
-    if shown < _LEAST_SHOWN * area:
+    if shown < _MIN_SHOWN * area:
         advice = " Put it outside with --order jacket,top." * (layer.part is Part.TOP)
         return [f"The {layer.part} would be out of sight in {wearer}.{advice}"]
     real = sum(float((canvas.real_share(p) * visible).sum()) for p, visible in pieces) / shown
-    if real < _LEAST_REAL:
+    if real < _MIN_REAL:
         return [
             f"The {layer.part} in {layer.donor.name} is mostly hidden: {1 - real:.0%} of it would "
             "be made up. Use a photo that shows more of it."
@@ -77,7 +77,7 @@ def nothing_exposed(wearer: str, private: Sequence[Field], area: float) -> list[
     return [
         f"{wearer} shows no {part} under what is taken off. Give one with --{part}."
         for part, visible in zip((Part.BOTTOM, Part.TOP), private, strict=False)
-        if visible.sum() > _MOST_EXPOSED * area
+        if visible.sum() > _MAX_EXPOSED * area
     ]
 
 
@@ -87,5 +87,5 @@ def enough_to_move(name: str, real: Mapping[str, float]) -> list[str]:
         f"Too little of the {part} shows in {name} for a warp to move. Use a photo with the arms "
         "in view and away from the body."
         for part, share in real.items()
-        if share < _LEAST_REAL
+        if share < _MIN_REAL
     ]

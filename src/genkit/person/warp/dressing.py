@@ -13,8 +13,8 @@ from genkit.person.warp import canvas, checks, flat, hair, light, masks
 from genkit.person.warp.bare import BareBody
 from genkit.person.warp.body import WAIST, WRIST
 from genkit.person.warp.canvas import Canvas, Piece, Texture
-from genkit.person.warp.figure import Figure
-from genkit.person.warp.fitting import Fit, shoulders_of
+from genkit.person.warp.figure import ParsedPerson
+from genkit.person.warp.fitting import GarmentWarp, shoulders_of
 from genkit.person.warp.garment import Garment, shown_from, worn_garment
 from genkit.person.warp.masks import Field, Mask
 from genkit.person.warp.skin import Skin
@@ -24,7 +24,7 @@ _RIM = 0.016  # torso lengths past a parse's edge that still have the old garmen
 
 
 @dataclass(frozen=True, eq=False)
-class _Worn:
+class _LayerPieces:
     """One layer's pieces."""
 
     layer: Layer
@@ -34,12 +34,12 @@ class _Worn:
 
 def dress(outfit: Outfit) -> tuple[Canvas, list[str]]:
     """The dressed crop of the wearer's photo, and what is wrong with it."""
-    return _Dresser(outfit).dress()
+    return _OutfitCompositor(outfit).dress()
 
 
-class _Dresser:
+class _OutfitCompositor:
     def __init__(self, outfit: Outfit) -> None:
-        self.wearer = wearer = Figure(outfit.wearer, in_two_pieces=outfit.in_two_pieces)
+        self.wearer = wearer = ParsedPerson(outfit.wearer, in_two_pieces=outfit.in_two_pieces)
         self.before, self.problems = own_order(outfit.wearer), list[str]()
         self.layers = [x for x in outfit.layers if x.donor or self._is_worn(x.part)]
         self.kept = [layer.part for layer in self.layers if not layer.donor]
@@ -51,9 +51,9 @@ class _Dresser:
         if self._skirt_is_covered():
             self.kept.remove(Part.BOTTOM)
         self.light, self.shoulders = light.shading(wearer), shoulders_of(wearer)
-        self.gone = gone_with(wearer, self._taken_off()) | self._inside_sleeves()
-        self.front = wearer.face | wearer.having(Label.HAT) | wearer.carried & ~self.gone
-        self.bare = BareBody(wearer, self.gone, Skin(wearer, self.gone, self.light[0]))
+        self.erased = erase_mask(wearer, self._taken_off()) | self._inside_sleeves()
+        self.front = wearer.face | wearer.mask_of(Label.HAT) | wearer.carried & ~self.erased
+        self.bare = BareBody(wearer, self.erased, Skin(wearer, self.erased, self.light[0]))
 
     def _is_worn(self, part: Part) -> bool:
         """A belt, or a scrap below a hem, is too little to draw a bottom from."""
@@ -79,7 +79,7 @@ class _Dresser:
         if not layer.donor.has_wearer:
             self.problems += checks.flat_garment_fits(layer.donor.name, self.wearer)
             return flat.flat_garment(layer.donor, layer.part)
-        donor = Figure(layer.donor, margin=0.1)
+        donor = ParsedPerson(layer.donor, margin=0.1)
         self.problems += checks.same_view(donor, self.wearer)
         return worn_garment(donor, layer.part, own_order(layer.donor))
 
@@ -104,7 +104,7 @@ class _Dresser:
                 for arm, sleeve in zip(wearer.arms, garment.tubes, strict=False):
                     along = (arm.w.imag > 0.15) & (arm.w.imag < min(sleeve.end, WRIST) - 0.15)
                     inside |= along & (arm.skin | arm.mask & self._own(inner))
-        return np.asarray(inside | masks.dilated(inside, 2) & (wearer.labels == 0))
+        return np.asarray(inside | masks.dilate(inside, 2) & (wearer.labels == 0))
 
     def _bottom_over(self, n: int) -> list[int]:
         return [m for m in range(n + 1, len(self.layers)) if self.layers[m].part is Part.BOTTOM]
@@ -127,16 +127,18 @@ class _Dresser:
 
     def dress(self) -> tuple[Canvas, list[str]]:
         wearer = self.wearer
-        worn = [self._put_on(n) for n in range(len(self.layers))]
+        worn = [self._warp_layer(n) for n in range(len(self.layers))]
         tops = [n for n, layer in enumerate(self.layers) if layer.part is Part.TOP]
-        model = self.garments[tops[0]].figure if tops and self.layers[tops[0]].donor else None
-        chest = self.bare.skin.trunk(self.shoulders, model, worn[tops[0]].body[0] if tops else None)
+        top_donor = self.garments[tops[0]].figure if tops and self.layers[tops[0]].donor else None
+        chest = self.bare.skin.trunk(
+            self.shoulders, top_donor, worn[tops[0]].body[0] if tops else None
+        )
         private = self.bare.private(chest=not tops)
         pieces = [*self.bare.legs(), chest, *private]
         pieces += [piece for one in worn if one.layer.part != Part.HAIR for piece in one.body]
         for side in (0, 1):
             sleeves = [one.sleeves[side] for one in worn if one.sleeves]
-            pieces += self.bare.arm(side, sleeves, model, self._in_jacket(side))
+            pieces += self.bare.arm(side, sleeves, top_donor, self._in_jacket(side))
         pieces += [piece for one in worn for piece in one.sleeves]
         pieces += [piece for one in worn if one.layer.part is Part.HAIR for piece in one.body]
         shown = dict(zip(pieces, canvas.visibility(pieces), strict=True))
@@ -149,38 +151,40 @@ class _Dresser:
         covered = sum(shown[piece] for one in worn for piece in (*one.body, *one.sleeves)) > 0.5
         fringe = sum(shown[p] for p in pieces if p.label is Label.HAIR) > 0.02
         drawn = Canvas(wearer.crop, wearer.labels)
-        drawn.erase(self.gone, pieces)
-        drawn.lay(pieces, (wearer.labels > 0) & ~self.gone & ~self.front & ~wearer.in_front)
-        own_hair = (wearer.parts == Part.HAIR) & ~self.gone & ~covered
-        drawn.soften(masks.dilated(self.gone, 1) & ~masks.eroded(self.gone, 1))
+        drawn.inpaint_background(self.erased, pieces)
+        drawn.composite(pieces, (wearer.labels > 0) & ~self.erased & ~self.front & ~wearer.in_front)
+        own_hair = (wearer.parts == Part.HAIR) & ~self.erased & ~covered
+        drawn.soften(masks.dilate(self.erased, 1) & ~masks.erode(self.erased, 1))
         drawn.restore((self.front | own_hair) & ~np.asarray(fringe))
         return drawn, self.problems
 
-    def _put_on(self, n: int) -> _Worn:
+    def _warp_layer(self, n: int) -> _LayerPieces:
         wearer, layer = self.wearer, self.layers[n]
         earlier, later = (
             [x.part for x in some if not x.donor]
             for some in (self.layers[:n], self.layers[n + 1 :])
         )
         if not layer.donor and (layer.part is Part.HAIR or layer.part not in self.kept):
-            return _Worn(layer, [], [])
+            return _LayerPieces(layer, [], [])
         if layer.donor and layer.part is Part.HAIR:
-            donor = Figure(layer.donor, margin=0.2)
+            donor = ParsedPerson(layer.donor, margin=0.2)
             self.problems += checks.same_view(donor, wearer)
-            return _Worn(layer, list(hair.pieces(donor, wearer, self.bare.skin)), [])
+            return _LayerPieces(layer, list(hair.pieces(donor, wearer, self.bare.skin)), [])
         garment, hem = self.garments[n], self._hem(n)
-        beneath = self._own(earlier) & ~self.gone
-        fit = Fit(wearer, garment, self.shoulders, self.light, beneath, hem, self._jacket_hem(n))
+        beneath = self._own(earlier) & ~self.erased
+        fit = GarmentWarp(
+            wearer, garment, self.shoulders, self.light, beneath, hem, self._jacket_hem(n)
+        )
         trunk, tubes = fit.trunk(), [fit.tube(side) for side in range(len(garment.tubes))]
         room = np.ones(wearer.crop.shape, np.float32)
         if not layer.donor:  # only what was hidden is drawn; the rest stays the photo's own
             room = self._uncovered(layer.part, earlier)
-            own = Texture(wearer.crop, wearer.z, garment.cloth & ~self.gone)
+            own = Texture(wearer.crop, wearer.z, garment.cloth & ~self.erased)
             trunk, *tubes = (Piece(p.alpha, p.label, own) for p in (trunk, *tubes))
         arms = wearer.arms[0].mask | wearer.arms[1].mask
         over_all = self.front | self._own([p for p in later if p in (Part.JACKET, Part.HAIR)])
         over_body = over_all | self._own(later) | (arms & wearer.in_front)
-        hands = wearer.having(*parses.ARMS, Label.GLOVE) & np.logical_or.reduce(
+        hands = wearer.mask_of(*parses.ARMS, Label.GLOVE) & np.logical_or.reduce(
             [(np.abs(arm.w - 1j * (WRIST + 0.25)) < 0.21) for arm in wearer.arms]
         )
         body = [trunk, *tubes] if layer.part is Part.BOTTOM else [trunk]
@@ -190,20 +194,20 @@ class _Dresser:
         for side, sleeve in enumerate(sleeves):
             alpha = sleeve.alpha * self.bare.in_view(side)
             if Part.JACKET in later and self._in_jacket(side):
-                alpha *= masks.blurred(masks.dilated(self.gone & wearer.arms[side].mask, 3), 0.8)
+                alpha *= masks.blur(masks.dilate(self.erased & wearer.arms[side].mask, 3), 0.8)
             sleeves[side] = replace(sleeve, alpha=alpha)
-        return _Worn(layer, body, sleeves)
+        return _LayerPieces(layer, body, sleeves)
 
     def _uncovered(self, part: Part, now_under: list[Part]) -> Field:
         """Where an own garment may be drawn on: what lay over it, and has gone or is now under."""
         was_over = self.before[self.before.index(part) + 1 :]
         beside = {Part.TOP: [Part.BOTTOM], Part.BOTTOM: [Part.TOP]}.get(part, [])
-        rim = masks.dilated(self._own([part]), self.wearer.crop.px(0.012))
-        hid = masks.dilated(self._own([*was_over, *beside]), self.wearer.crop.px(0.07))
+        rim = masks.dilate(self._own([part]), self.wearer.crop.px(0.012))
+        hid = masks.dilate(self._own([*was_over, *beside]), self.wearer.crop.px(0.07))
         if part is Part.JACKET:
             hid &= ~self._own([Part.TOP, Part.BOTTOM]) | self._own(was_over)
         moved = self._own([p for p in now_under if p in was_over])
-        return masks.blurred(masks.dilated(self.gone & (hid | rim) | moved, 3), 0.8)
+        return masks.blur(masks.dilate(self.erased & (hid | rim) | moved, 3), 0.8)
 
     def _jacket_hem(self, n: int) -> float | None:
         """Of the wearer's own, if that goes over a borrowed layer."""
@@ -212,13 +216,15 @@ class _Dresser:
 
     def _in_jacket(self, side: int) -> bool:
         sleeve = (
-            self._own([Part.JACKET]) & ~self.gone & (np.abs(self.wearer.arms[side].w - 0.4j) < 0.2)
+            self._own([Part.JACKET])
+            & ~self.erased
+            & (np.abs(self.wearer.arms[side].w - 0.4j) < 0.2)
         )
         return bool(sleeve.sum() > 0.03 * self.wearer.crop.unit**2)
 
     def _under(self, piece: Piece, cover: Mask, room: Field) -> Piece:
         """Behind pixels that stay the photo's own, and in their shadow."""
-        cover = cover & ~self.gone
+        cover = cover & ~self.erased
         alpha = piece.alpha * room * ~cover
         if piece.shade is None:
             return replace(piece, alpha=alpha)
@@ -226,24 +232,24 @@ class _Dresser:
         return replace(piece, alpha=alpha, shade=piece.shade * (1 - 0.28 * shadow))
 
 
-def gone_with(wearer: Figure, removed: Mask) -> Mask:
+def erase_mask(wearer: ParsedPerson, removed: Mask) -> Mask:
     """With a rim, and whatever the parse missed of it. The face never goes."""
     px, hair = wearer.crop.px, wearer.parts == Part.HAIR
     removed = removed | _remnants(wearer, removed & ~hair)
-    rim = masks.dilated(removed, px(_RIM)) & (wearer.labels == 0)
-    rim |= masks.dilated(removed, px(_RIM / 2)) & ~(hair | wearer.carried) | removed
+    rim = masks.dilate(removed, px(_RIM)) & (wearer.labels == 0)
+    rim |= masks.dilate(removed, px(_RIM / 2)) & ~(hair | wearer.carried) | removed
     if (removed & hair).sum() > 0.5 * hair.sum():  # stray strands
-        rim |= masks.dilated(hair, px(0.04)) & (wearer.labels == 0)
-    return np.asarray(rim & ~wearer.face & ~wearer.having(Label.HAT))
+        rim |= masks.dilate(hair, px(0.04)) & (wearer.labels == 0)
+    return np.asarray(rim & ~wearer.face & ~wearer.mask_of(Label.HAT))
 
 
-def _remnants(wearer: Figure, removed: Mask) -> Mask:
+def _remnants(wearer: ParsedPerson, removed: Mask) -> Mask:
     """Cuffs, hems, collars, and cloth between strands of hair, known by their colour."""
     px, found = wearer.crop.px, np.zeros_like(removed)
-    inner, distance = masks.eroded(removed, px(0.015)), masks.distance_from(removed) / px(1)
+    inner, distance = masks.erode(removed, px(0.015)), masks.distance_from(removed) / px(1)
     kinds = (
         (wearer.labels == 0, 0.06, 8),
-        (wearer.having(*parses.SKIN), 0.06, 8),
+        (wearer.mask_of(*parses.SKIN), 0.06, 8),
         (wearer.parts == Part.BOTTOM, 0.06, 8),
         (wearer.parts == Part.HAIR, 0.03, 4),
         (wearer.carried, 0.03, 4),
@@ -252,12 +258,16 @@ def _remnants(wearer: Figure, removed: Mask) -> Mask:
         beyond = kind & (distance > reach) & (distance < reach + 0.2)
         if beyond.any():
             found |= (
-                kind & (distance <= reach) & masks.likelier(wearer.crop.pixels, inner, beyond, odds)
+                kind
+                & (distance <= reach)
+                & masks.colour_likelier(wearer.crop.pixels, inner, beyond, odds)
             )
     hair = (wearer.parts == Part.HAIR) & (distance < 0.2)
     if inner.any() and (hair & (distance > 0.04)).any():  # in its shadow, only the hue tells
         hues = 255 * (wearer.crop.pixels + 6) / (wearer.crop.pixels.max(axis=-1, keepdims=True) + 6)
         found |= (
-            hair & (distance <= 0.04) & masks.likelier(hues, inner, hair & (distance > 0.04), 12)
+            hair
+            & (distance <= 0.04)
+            & masks.colour_likelier(hues, inner, hair & (distance > 0.04), 12)
         )
-    return masks.grown(removed, found & (masks.blurred(found | removed, px(0.008)) > 0.55))
+    return masks.flood_fill(removed, found & (masks.blur(found | removed, px(0.008)) > 0.55))

@@ -17,7 +17,7 @@ from genkit.person.photos import Photo
 from genkit.person.warp import masks
 from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
 from genkit.person.warp.charts import STEP, LimbChart, Outline, smoothed
-from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, ramp
 from genkit.runtime.errors import InputError
 
 WORKING_UNIT = 240  # pixels of a torso, at most
@@ -32,13 +32,13 @@ class Crop:
         self.box, self.full = box, np.asarray(image.crop(box))
         scale = min(1, WORKING_UNIT / unit)
         self.shape = tuple(max(round(side * scale), 1) for side in self.full.shape[:2])
-        self.pixels = masks.resized(self.full, self.shape).astype(np.float32)
+        self.pixels = masks.resize(self.full, self.shape).astype(np.float32)
         self.zoom = np.divide(self.full.shape[1::-1], self.shape[::-1])  # x and y
         self.unit = unit * scale
 
     def working(self, labels: Parse) -> Parse:
         left, top, right, bottom = self.box
-        return parses.resized(labels[top:bottom, left:right], (self.shape[1], self.shape[0]))
+        return parses.resize(labels[top:bottom, left:right], (self.shape[1], self.shape[0]))
 
     def px(self, length: float) -> float:
         return length * self.unit
@@ -51,7 +51,7 @@ class Crop:
 @dataclass(frozen=True, eq=False)
 class Limb:
     chart: LimbChart
-    w: Places  # at each pixel
+    w: Coords  # at each pixel
     mask: Mask
     skin: Mask
     reach: float  # v at which cloth ends
@@ -67,7 +67,7 @@ class Limb:
         return bool((self.skin & (self.w.imag > WRIST)).sum() > (0.075 * self.chart.unit) ** 2)
 
 
-class Figure:
+class ParsedPerson:
     def __init__(self, photo: Photo, margin: float = 0.9, in_two_pieces: bool = False) -> None:
         """`margin` is the room around the person, in torso lengths.
 
@@ -82,8 +82,8 @@ class Figure:
         corners = (found + np.array([[-1], [1]]) * round(margin * unit)).clip(0, photo.image.size)
         self.crop = crop = Crop(photo.image, tuple(corners.ravel().tolist()), unit)
         self.body = Body.of((photo.points - corners[0] + 0.5) / crop.zoom - 0.5, photo.name)
-        self.z = masks.pixel_places(crop.shape)
-        self.w = self.body.trunk.to_chart(self.z)
+        self.z = masks.pixel_grid(crop.shape)
+        self.w = self.body.trunk.to_uv(self.z)
         parsed = crop.working(photo.parse)
         self.labels = self._tidied(parsed)
         self.doubtful = (parsed != self.labels) & np.isin(parsed, _CARRIED)
@@ -95,7 +95,7 @@ class Figure:
             self.labels[skirt & ~cuffs[0] & ~cuffs[1]] = Label.SKIRT
         self.parts = parses.parts_of(self.labels)
 
-    def having(self, *labels: int) -> Mask:
+    def mask_of(self, *labels: int) -> Mask:
         table = np.zeros(256, bool)
         table[list(labels)] = True
         return np.asarray(table[self.labels])
@@ -112,16 +112,16 @@ class Figure:
         self._mend_top(labels, chest)
         scarf = labels == Label.SCARF
         if tops.any():  # a scarf hangs from the neck
-            neck = masks.grown(scarf & (np.abs(self.w + 0.1j) < 0.25), scarf)
-            labels[scarf & ~neck] = parses.commonest(labels[tops])
+            neck = masks.flood_fill(scarf & (np.abs(self.w + 0.1j) < 0.25), scarf)
+            labels[scarf & ~neck] = parses.most_common(labels[tops])
         holes = on_body & ndimage.binary_fill_holes(labels > 0)
         for group in ([Label.PANTS, Label.SKIRT], [Label.COAT], _CARRIED, None):
             for scrap in masks.components(np.isin(labels, group) if group else holes):
                 if scrap.sum() < _SCRAP * px(1) ** 2 and self.w.imag[scrap].mean() < 1.1:
-                    around = labels[masks.dilated(scrap, px(0.015)) & ~scrap]
+                    around = labels[masks.dilate(scrap, px(0.015)) & ~scrap]
                     hosts = around[np.isin(around, (*parses.UPPER_GARMENTS, Label.FACE))]
                     if hosts.size > 0.4 * around.size:
-                        labels[scrap] = parses.commonest(hosts)
+                        labels[scrap] = parses.most_common(hosts)
         return labels
 
     def _mend_top(self, labels: Parse, chest: Mask) -> None:
@@ -130,12 +130,12 @@ class Figure:
         for scrap in (*masks.components(top)[1:], *masks.components(labels == Label.PANTS)):
             if self.w.imag[scrap].min() > 1.6 and scrap.sum() < 0.08 * px(1) ** 2:
                 labels[scrap] = Label.SOCKS
-        coat = masks.eroded(labels == Label.COAT, px(0.02))
+        coat = masks.erode(labels == Label.COAT, px(0.02))
         front = top & chest & (masks.distance_from(coat) > px(0.06))
         if coat.sum() > 0.15 * px(1) ** 2 and front.sum() > 0.02 * px(1) ** 2:
-            alike = top & masks.likelier(self.crop.pixels, coat, front, 6)
-            alike = masks.blurred(alike | (labels == Label.COAT), px(0.02)) > 0.6
-            labels[top & masks.grown(coat, alike)] = Label.COAT
+            alike = top & masks.colour_likelier(self.crop.pixels, coat, front, 6)
+            alike = masks.blur(alike | (labels == Label.COAT), px(0.02)) > 0.6
+            labels[top & masks.flood_fill(coat, alike)] = Label.COAT
 
     @cached_property
     def face(self) -> Mask:
@@ -147,28 +147,28 @@ class Figure:
         middle = np.nanmean([nose.real, nose.real, *ears.real])
         drop = np.clip(np.nan_to_num(nose.imag - eyes.imag.mean(), nan=0.06) * 2.6, 0.135, 0.18)
         jaw = nose.imag + drop - 3.2 * (head.real - middle) ** 2
-        skin = self.having(Label.FACE, Label.SUNGLASSES)
+        skin = self.mask_of(Label.FACE, Label.SUNGLASSES)
         return np.asarray(skin & (head.imag < np.maximum(jaw, nose.imag + 0.04)))
 
     @cached_property
     def carried(self) -> Mask:
-        return self.having(*_CARRIED)
+        return self.mask_of(*_CARRIED)
 
     @cached_property
     def silhouette(self) -> Mask:
-        return masks.blurred(self.labels > 0, self.crop.px(0.008)) > 0.5
+        return masks.blur(self.labels > 0, self.crop.px(0.008)) > 0.5
 
     @cached_property
     def depth(self) -> Field:
         """How far inside the silhouette each pixel is; negative outside."""
         inside, outside = (masks.distance_from(m) for m in (~self.silhouette, self.silhouette))
-        return masks.blurred(inside - outside, self.crop.px(0.012)) / self.crop.unit
+        return masks.blur(inside - outside, self.crop.px(0.012)) / self.crop.unit
 
     @cached_property
     def arms(self) -> list[Limb]:
         charts = self.body.limbs(legs=False)
         fields = [chart.over(self.crop.shape) for chart in charts]
-        skin, cloth = self.having(*parses.ARMS, Label.GLOVE), self.having(*parses.UPPER_GARMENTS)
+        skin, cloth = self.mask_of(*parses.ARMS, Label.GLOVE), self.mask_of(*parses.UPPER_GARMENTS)
         beside = (self.body.bare_trunk().depth(self.w) < -0.04) & (self.w.imag < 0.75)
         costs = [_distance(w, WRIST + 0.4) for w in fields]
         arms = []
@@ -183,9 +183,9 @@ class Figure:
             arms.append(Limb(chart, w, sleeve | own_skin, own_skin, reach, bool(shown), False))
         return arms
 
-    def armhole(self, w: Places, side: int) -> Field:
+    def armhole(self, w: Coords, side: int) -> Field:
         """How far each pixel is on the arm's side of the seam at the shoulder."""
-        shoulder = self.body.trunk.to_chart(self.body.joints[self.body.chains(False)[side]])
+        shoulder = self.body.trunk.to_uv(self.body.joints[self.body.chains(False)[side]])
         outward = (2 * side - 1) * (self.w.real - shoulder.real) + 0.02 + 0.15 * self.w.imag
         return np.asarray(outward + ramp(w.imag, 0.22, 0.6))
 
@@ -193,8 +193,8 @@ class Figure:
     def legs(self) -> list[Limb]:
         charts = self.body.limbs(legs=True)
         fields = [chart.over(self.crop.shape) for chart in charts]
-        skin, cloth = self.having(*parses.LEGS), self.having(Label.PANTS, Label.JUMPSUIT)
-        worn = skin | cloth | self.having(Label.SOCKS, *parses.SHOES)
+        skin, cloth = self.mask_of(*parses.LEGS), self.mask_of(Label.PANTS, Label.JUMPSUIT)
+        worn = skin | cloth | self.mask_of(Label.SOCKS, *parses.SHOES)
         costs, legs = [_distance(w, ANKLE + 0.3) for w in fields], []
         for n, (chart, w, joint) in enumerate(
             zip(charts, fields, self.body.chains(legs=True), strict=True)
@@ -210,19 +210,19 @@ class Figure:
     def in_front(self) -> Mask:
         """What may hide the trunk."""
         arms = [arm.mask & (arm.w.imag > 0.12) for arm in self.arms]
-        return np.asarray(arms[0] | arms[1] | self.carried | self.having(Label.HAIR))
+        return np.asarray(arms[0] | arms[1] | self.carried | self.mask_of(Label.HAIR))
 
     def trunk_outline(self, mask: Mask, hidden: Mask | bool = False) -> Outline:
         """Of the part of `mask` that is not on the arms."""
         arms, usual = self.arms[0].mask | self.arms[1].mask, self.body.bare_trunk().widened(0.015)
-        trunk = masks.opened(mask & ~self.in_front & ~arms, self.crop.px(0.015))
+        trunk = masks.opening(mask & ~self.in_front & ~arms, self.crop.px(0.015))
         return Outline.measured(self.body.trunk, trunk, self.in_front | arms | hidden, usual)
 
     def limb_outline(self, limb: Limb, mask: Mask, ease: float = 0.015) -> Outline:
         """Of the part of `mask` that is on the limb."""
-        hidden = self.carried | self.having(Label.HAIR) | (limb.mask & ~mask)
+        hidden = self.carried | self.mask_of(Label.HAIR) | (limb.mask & ~mask)
         if limb.leg:
-            hidden |= self.having(*parses.UPPER_GARMENTS, Label.SKIRT) | self.in_front
+            hidden |= self.mask_of(*parses.UPPER_GARMENTS, Label.SKIRT) | self.in_front
             hidden |= (self.legs[0].mask | self.legs[1].mask) & ~limb.mask
         usual = bare_limb(limb.leg).widened(ease)
         found = Outline.measured(limb.chart, mask & limb.mask, hidden, usual)
@@ -237,14 +237,14 @@ class Figure:
         return Outline(found.rows, low, high)
 
 
-def _distance(w: Places, last: float) -> Field:
+def _distance(w: Coords, last: float) -> Field:
     return np.asarray(np.hypot(w.real, w.imag - w.imag.clip(0, last)))
 
 
 def _reach(chart: LimbChart, cloth: Mask, uncovered: Mask, last: float) -> float:
     """The v that best has cloth before it and none after."""
     widths = [
-        chart.unwrapped(mask)[:, np.abs(chart.columns) < reach].sum(axis=1) * STEP
+        chart.unwrap(mask)[:, np.abs(chart.columns) < reach].sum(axis=1) * STEP
         for mask, reach in ((cloth, 0.06), (uncovered, 0.2))
     ]
     bare = ramp(widths[1], 0.03, 0.08)
@@ -252,9 +252,9 @@ def _reach(chart: LimbChart, cloth: Mask, uncovered: Mask, last: float) -> float
     return float(chart.rows[score[chart.rows < last + 0.1].argmax()])
 
 
-def _sleeve_radius(chart: LimbChart, silhouette: Mask, w: Places) -> Field:
+def _sleeve_radius(chart: LimbChart, silhouette: Mask, w: Coords) -> Field:
     """The inner edge of a sleeve is lost against the trunk, so it mirrors the outer one."""
-    outward, bare = chart.unwrapped(silhouette)[:, chart.columns >= 0], bare_limb(False)
+    outward, bare = chart.unwrap(silhouette)[:, chart.columns >= 0], bare_limb(False)
     outer = np.where(outward[:, :24].all(axis=1), bare.radius + 0.025, outward.argmin(1) * STEP)
     radius = smoothed(outer.clip(bare.radius + 0.01, bare.radius + 0.06), 0.08)
     return np.asarray(bare.at(radius, w.imag) + 0.02 * (w.real > 0))

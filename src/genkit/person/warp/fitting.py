@@ -11,33 +11,33 @@ from genkit.person.warp import light, masks
 from genkit.person.warp.body import CROTCH, bare_limb
 from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
-from genkit.person.warp.figure import Figure, Limb
-from genkit.person.warp.garment import Garment, Tube, neck_of
-from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.person.warp.figure import Limb, ParsedPerson
+from genkit.person.warp.garment import Garment, LimbCloth, neck_of
+from genkit.person.warp.masks import Coords, Field, Mask, ramp
 
 # Within these shares of its own width, a garment follows the outline of the old one.
-_TIGHTEST, _LOOSEST = 0.88, 1.2
-_MOST_STRETCH = 1.25
+_MIN_WIDTH, _MAX_WIDTH = 0.88, 1.2
+_MAX_STRETCH = 1.25
 _FULL_LENGTH = 0.14  # a cuff this near the wrist or ankle is meant to be at it
 _CHEST = 0.15  # v above which nothing is stretched
 
 
-def shoulders_of(figure: Figure) -> Field:
+def shoulders_of(figure: ParsedPerson) -> Field:
     """The top of the old outline, without any hood, hair or padding."""
     w, crop = figure.w, figure.crop
     line = figure.body.shoulder_line(w.real - neck_of(figure))
-    loose = masks.blurred(figure.having(Label.HAIR, Label.BAG, Label.SCARF), crop.px(0.03))
+    loose = masks.blur(figure.mask_of(Label.HAIR, Label.BAG, Label.SCARF), crop.px(0.03))
     below = w.imag - line + 0.035 * (1 - ramp(loose, 0, 0.5))
     return crop.edge(np.minimum(below, _near_silhouette(figure, w.imag - 0.15)))
 
 
-def _near_silhouette(figure: Figure, freed: Field) -> Field:
+def _near_silhouette(figure: ParsedPerson, freed: Field) -> Field:
     """Depth within the old outline, which lets go as `freed` grows past 0."""
     return np.asarray(figure.depth + 0.006 + 0.5 * np.maximum(freed, 0))
 
 
 def limb_alpha(
-    figure: Figure, side: int, limb: Limb, outline: Outline, end: float, slack: float = 0.025
+    figure: ParsedPerson, side: int, limb: Limb, outline: Outline, end: float, slack: float = 0.025
 ) -> Field:
     """`slack` is how far it may stand above the usual line of the shoulders."""
     w, edge = limb.w, figure.crop.edge
@@ -62,8 +62,8 @@ def limb_shadow(limb: Limb) -> Field:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    wearer: Figure
+class GarmentWarp:
+    wearer: ParsedPerson
     garment: Garment
     shoulders: Field
     light: tuple[Field, Field]
@@ -75,8 +75,8 @@ class Fit:
         wearer, garment = self.wearer, self.garment
         w, chart = wearer.w, garment.chart
         outline = self._trunk_outline()
-        places = self._trunk_places(outline)
-        hem = np.interp(places.real, chart.columns, garment.hem)
+        coords = self._trunk_coords(outline)
+        hem = np.interp(coords.real, chart.columns, garment.hem)
         if self.hem is not None:
             own = (hem - garment.length) * (0.3 if garment.tucked else 1)
             hem = self.hem + own.clip(-0.02, 0.05)
@@ -85,9 +85,9 @@ class Fit:
         depth = np.minimum(outline.depth(w), hem - w.imag)
         if garment.part is Part.BOTTOM:
             depth = np.minimum(depth, w.imag - garment.waist - 0.02 * (1 - (w.real / 0.3) ** 2))
-        covered = ramp(chart.look_up(garment.coverage, places), 0.4, 0.6)
+        covered = ramp(chart.look_up(garment.coverage, coords), 0.4, 0.6)
         alpha = wearer.crop.edge(depth) * covered * self.shoulders
-        texture = Texture(garment.crop, chart.to_picture(places), self._trunk_cloth())
+        texture = Texture(garment.crop, chart.to_xy(coords), self._trunk_cloth())
         return Piece(alpha, garment.label, texture, self._shade(outline.across(w, 0.05)), 1)
 
     def _trunk_cloth(self) -> Mask:
@@ -106,39 +106,39 @@ class Fit:
         above_hips = ramp(bare.rows, 1.2, 0.8)
         own = garment.outline.radius * garment.wrap * wearer.body.breadth / garment.breadth
         # Beside the arms, some of a sleeve is easily taken for the trunk.
-        own = smoothed(masks.mix(own, np.minimum(own, 1.3 * bare.radius), above_hips), 0.08)
+        own = smoothed(masks.lerp(own, np.minimum(own, 1.3 * bare.radius), above_hips), 0.08)
         flare = bare.rows * (0.2 if garment.label in (Label.COAT, Label.UPPER_CLOTHES) else 0.5)
         own[bare.rows > 0.6] = (
             np.minimum.accumulate((own - flare)[bare.rows > 0.6]) + flare[bare.rows > 0.6]
         )
         waist = (bare.rows > 0.35) & (bare.rows < 0.9)
         size = np.clip(np.median(old.radius[waist] / bare.radius[waist]) / 1.15, 1, 1.5)
-        least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius * size, old.radius))
+        least = np.maximum(_MIN_WIDTH * own, np.minimum(bare.radius * size, old.radius))
         # A slit between trunk and arm would have to be filled with made-up background.
-        most = np.maximum(_LOOSEST * size * own, 1.5 * bare.radius * above_hips)
-        most = masks.mix(1.15 * bare.radius, most, ramp(bare.rows, 0.2, 0.5))  # nothing padded
+        most = np.maximum(_MAX_WIDTH * size * own, 1.5 * bare.radius * above_hips)
+        most = masks.lerp(1.15 * bare.radius, most, ramp(bare.rows, 0.2, 0.5))  # nothing padded
         if garment.part is not Part.BOTTOM or not garment.tubes:  # a skirt hangs as it is cut
-            most = masks.mix(most, size * own, ramp(bare.rows, 1, 1.35))
-            least = masks.mix(least, own, ramp(bare.rows, 1, 1.35))
-        outline = old.held_between(least, np.maximum(most, least)).widened(0.006)
+            most = masks.lerp(most, size * own, ramp(bare.rows, 1, 1.35))
+            least = masks.lerp(least, own, ramp(bare.rows, 1, 1.35))
+        outline = old.clamp_radius(least, np.maximum(most, least)).widened(0.006)
         if garment.crop is wearer.crop:
             outline = garment.outline.joined(
-                bare.widened(masks.mix(-0.2, 0, ramp(bare.rows, 1.4, 1.2)))
+                bare.widened(masks.lerp(-0.2, 0, ramp(bare.rows, 1.4, 1.2)))
             )
         if garment.part is not Part.BOTTOM:
             outline = outline.joined(
-                bare.widened(masks.mix(-0.1, 0.03, ramp(bare.rows, 0.4, 0.05)))
+                bare.widened(masks.lerp(-0.1, 0.03, ramp(bare.rows, 0.4, 0.05)))
             )
         covered = self.beneath
         if garment.part is not Part.BOTTOM or not garment.tubes:
             covered = covered | wearer.legs[0].mask | wearer.legs[1].mask
-        inner = wearer.trunk_outline(covered).held_between(0 * own, most + 0.12)
-        outline = _around(outline, inner, wearer.body.trunk.unwrapped(covered & ~wearer.in_front))
+        inner = wearer.trunk_outline(covered).clamp_radius(0 * own, most + 0.12)
+        outline = _around(outline, inner, wearer.body.trunk.unwrap(covered & ~wearer.in_front))
         edges = [-outline.low, outline.high]
         if garment.crop is not wearer.crop and garment.length > 1.4:  # a skirt has no bumps
             draped = (smoothed(maximum_filter1d(edge, 21), 0.1) for edge in edges)
             edges = [
-                masks.mix(a, b, ramp(bare.rows, 0.9, 1.2))
+                masks.lerp(a, b, ramp(bare.rows, 0.9, 1.2))
                 for a, b in zip(edges, draped, strict=True)
             ]
         if self.jacket_hem is not None:
@@ -150,18 +150,18 @@ class Fit:
             ]
         return Outline(bare.rows, -edges[0], edges[1])
 
-    def _trunk_places(self, outline: Outline) -> Places:
+    def _trunk_coords(self, outline: Outline) -> Coords:
         """In the garment's chart: by the shoulders at the top, and by the outline lower down."""
         garment, w = self.garment, self.wearer.w
         v = w.imag
         if self.hem is not None and self.hem > garment.length > _CHEST + 0.1:
-            stretch = min((self.hem - _CHEST) / (garment.length - _CHEST), _MOST_STRETCH)
+            stretch = min((self.hem - _CHEST) / (garment.length - _CHEST), _MAX_STRETCH)
             v = np.minimum(v, _CHEST + (v - _CHEST) / stretch)
         u = _across(garment.outline, outline.across(w, 0.2), v, garment.wrap, 0.2)
         if garment.part is not Part.BOTTOM:
             ratio = garment.breadth / self.wearer.body.breadth
             shift = (garment.neck - neck_of(self.wearer) * ratio) * ramp(np.abs(w.real), 0.35, 0.1)
-            u = masks.mix(w.real * ratio + shift, u, ramp(v, -0.05, 0.55))
+            u = masks.lerp(w.real * ratio + shift, u, ramp(v, -0.05, 0.55))
         return np.asarray(u + 1j * v, np.complex64)
 
     def tube(self, side: int) -> Piece:
@@ -176,19 +176,19 @@ class Fit:
         w, outline = limb.w, self._tube_outline(limb, tube)
         v = w.imag + (tube.end - 0.01 - end) * ramp(w.imag, 0.1, max(end, 0.2))
         u = _across(tube.outline, outline.across(w, 0.12), v, garment.wrap, 0.12)
-        places, cloth = tube.chart.to_picture(u + 1j * v), garment.cloth
+        coords, cloth = tube.chart.to_xy(u + 1j * v), garment.cloth
         if tube.seen < 0.3:  # cut from the trunk's cloth instead
             start = CROTCH - 0.3 if limb.leg else 0.15
-            places = garment.chart.to_picture(
+            coords = garment.chart.to_xy(
                 (2 * side - 1) * (u + 0.13) + 1j * (start + 0.6 - np.abs(v - 0.6))
             )
         alpha = limb_alpha(wearer, side, limb, outline, end)
         shade = self._shade(outline.across(w, 0.05))
         return Piece(
-            alpha, garment.label, Texture(garment.crop, places, cloth), shade, limb_shadow(limb)
+            alpha, garment.label, Texture(garment.crop, coords, cloth), shade, limb_shadow(limb)
         )
 
-    def _tube_outline(self, limb: Limb, tube: Tube) -> Outline:
+    def _tube_outline(self, limb: Limb, tube: LimbCloth) -> Outline:
         wearer, bare = self.wearer, bare_limb(limb.leg)
         old = wearer.limb_outline(limb, limb.mask)
         own = smoothed(tube.outline.radius, 0.05) * self.garment.wrap
@@ -199,11 +199,11 @@ class Fit:
                 bare.radius
                 + np.interp(bare.rows, (0.05, 0.4, 0.55, 0.95), (0.015, 0.06, 0.06, 0.025)),
             )
-        least = np.maximum(_TIGHTEST * own, np.minimum(bare.radius + 0.015, old.radius))
-        outline = old.held_between(least, np.maximum(_LOOSEST * own + 0.01, least)).widened(0.005)
-        covered = limb.mask & (self.beneath | wearer.having(*parses.SKIN, Label.SOCKS))
-        inner = wearer.limb_outline(limb, covered, 0).held_between(0 * own, bare.radius + 0.08)
-        return _around(outline, inner, limb.chart.unwrapped(covered))
+        least = np.maximum(_MIN_WIDTH * own, np.minimum(bare.radius + 0.015, old.radius))
+        outline = old.clamp_radius(least, np.maximum(_MAX_WIDTH * own + 0.01, least)).widened(0.005)
+        covered = limb.mask & (self.beneath | wearer.mask_of(*parses.SKIN, Label.SOCKS))
+        inner = wearer.limb_outline(limb, covered, 0).clamp_radius(0 * own, bare.radius + 0.08)
+        return _around(outline, inner, limb.chart.unwrap(covered))
 
     def _shade(self, across: Field) -> Field:
         """A worn garment brings folds of its own; a flat one has none, and is not yet round."""
@@ -216,7 +216,7 @@ class Fit:
 def _around(outline: Outline, inner: Outline, present: Mask) -> Outline:
     """Wide enough for what is inside it, in the rows where that is `present`."""
     near = ramp(smoothed((present.sum(axis=1) > 3).astype(float), 0.05), 0, 0.45)
-    return outline.joined(inner.widened(masks.mix(-0.2, 0.013, near))).smoothed(0.015)
+    return outline.joined(inner.widened(masks.lerp(-0.2, 0.013, near))).smoothed(0.015)
 
 
 def _across(outline: Outline, share: Field, v: Field, wrap: float, sigma: float) -> Field:

@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from genkit.person.parses import Label, Part, commonest
+from genkit.person.parses import Label, Part, most_common
 from genkit.person.photos import Photo
 from genkit.person.warp import landmarks, masks
 from genkit.person.warp.body import ANKLE, ARM, CROTCH, LEG, SHOULDER, WRIST, bare_limb
 from genkit.person.warp.charts import STEP, LimbChart, Outline, TrunkChart, smoothed
 from genkit.person.warp.figure import Crop
-from genkit.person.warp.garment import Garment, Tube
+from genkit.person.warp.garment import Garment, LimbCloth
 from genkit.person.warp.landmarks import COLLAR
 from genkit.person.warp.masks import Field, Mask
 from genkit.runtime.errors import InputError
@@ -30,13 +30,13 @@ def flat_garment(photo: Photo, part: Part) -> Garment:
     corners = (box + np.array([[-1], [1]]) * (side // 20)).clip(0, photo.image.size)
     crop = Crop(photo.image, tuple(corners.ravel().tolist()), side / 2)
     labels = crop.working(photo.parse)
-    found = masks.components(masks.opened(labels > 0, max(crop.shape) / 100))
+    found = masks.components(masks.opening(labels > 0, max(crop.shape) / 100))
     if not found or min(cv2.boundingRect(found[0].astype(np.uint8))[2:]) < 30:
         raise InputError(f"The garment in {photo.name} is too small. Use a closer or larger photo.")
     if masks.symmetry(found[0].T) > masks.symmetry(found[0]) + 0.08:
         raise InputError(f"The garment in {photo.name} lies sideways. Turn the photo upright.")
     crop.full = _white_balanced(crop, labels > 0)
-    label = Label(commonest(labels[found[0]]))
+    label = Label(most_common(labels[found[0]]))
     if part is Part.BOTTOM:
         return _bottom(photo.name, crop, found[0], label)
     return _upper(photo.name, crop, found[0], label, part)
@@ -65,7 +65,7 @@ def _upper(name: str, crop: Crop, mask: Mask, label: Label, part: Part) -> Garme
     chart = TrunkChart(trunk.middle(shoulders), trunk.middle(shoulders + unit))
     half = trunk.half / unit
     outline = _trunk_outline(chart, mask, half, (trunk.armpit - shoulders) / unit)
-    w = chart.to_chart(masks.pixel_places(mask.shape))
+    w = chart.to_uv(masks.pixel_grid(mask.shape))
     full = 0.68 if part is Part.JACKET else 0.85
     beside = mask & (outline.depth(w) < 0)
     sleeves = [
@@ -73,10 +73,10 @@ def _upper(name: str, crop: Crop, mask: Mask, label: Label, part: Part) -> Garme
     ]
     coverage = landmarks.neckline(chart, crop.pixels, mask, half)
     if not any(sleeves):  # its own armholes
-        coverage *= np.maximum(masks.blurred(chart.unwrapped(mask), 1.5), chart.rows[:, None] > 0.3)
+        coverage *= np.maximum(masks.blur(chart.unwrap(mask), 1.5), chart.rows[:, None] > 0.3)
     # A hanger or a label is of a colour that the rest of the garment lacks.
     neck, body = mask & (np.abs(w - 1j * COLLAR) < 0.24), mask & (w.imag > 0.15)
-    foreign = neck & masks.likelier(crop.pixels, neck, body, 25)
+    foreign = neck & masks.colour_likelier(crop.pixels, neck, body, 25)
     if foreign.sum() < 0.2 * neck.sum():  # or else it is a collar of another colour
         mask = mask & ~foreign
     return Garment(
@@ -84,7 +84,7 @@ def _upper(name: str, crop: Crop, mask: Mask, label: Label, part: Part) -> Garme
         part,
         label,
         crop,
-        masks.eroded(mask, 0.014 * unit) & (chart.look_up(coverage, w) > 0.3),
+        masks.erode(mask, 0.014 * unit) & (chart.look_up(coverage, w) > 0.3),
         chart,
         outline,
         coverage,
@@ -98,7 +98,7 @@ def _upper(name: str, crop: Crop, mask: Mask, label: Label, part: Part) -> Garme
 
 def _trunk_outline(chart: TrunkChart, mask: Mask, half: float, armpit: float) -> Outline:
     """Straight down to where the sleeves leave it. Below, it may flare, but not all at once."""
-    grid = chart.unwrapped(mask)
+    grid = chart.unwrap(mask)
     first, last = landmarks.runs(grid, np.full(len(grid), len(chart.columns) // 2))
     edges = []
     for measured in (-chart.columns[first.clip(0, grid.shape[1] - 1)], chart.columns[last]):
@@ -111,7 +111,7 @@ def _trunk_outline(chart: TrunkChart, mask: Mask, half: float, armpit: float) ->
 
 
 def _hem(chart: TrunkChart, mask: Mask, outline: Outline, usual: float) -> Field:
-    grid, half = chart.unwrapped(mask), float(outline.at(outline.radius, np.array(usual - 0.1)))
+    grid, half = chart.unwrap(mask), float(outline.at(outline.radius, np.array(usual - 0.1)))
     inner = np.abs(chart.columns) < 0.8 * half
     lowest = chart.rows[len(grid) - 1 - grid[::-1, inner].argmax(axis=0)]
     lowest = lowest.clip(usual - 0.15, usual + 0.05)
@@ -120,36 +120,36 @@ def _hem(chart: TrunkChart, mask: Mask, outline: Outline, usual: float) -> Field
 
 def _sleeve(
     trunk: TrunkChart, mask: Mask, beside: Mask, side: int, half: float, long: float
-) -> Tube | None:
+) -> LimbCloth | None:
     """One that reaches further than `long` is of full length."""
-    unit, z = abs(trunk.hips - trunk.neck), masks.pixel_places(mask.shape)
-    shoulder = complex(trunk.to_picture(np.array(side * (half - 0.03) + 0.06j)))
-    found = masks.components(masks.opened(beside, 0.02 * unit))
+    unit, z = abs(trunk.hips - trunk.neck), masks.pixel_grid(mask.shape)
+    shoulder = complex(trunk.to_xy(np.array(side * (half - 0.03) + 0.06j)))
+    found = masks.components(masks.opening(beside, 0.02 * unit))
     found = [part for part in found if np.abs(z[part] - shoulder).min() < 0.35 * unit]
     if not found or found[0].sum() < 0.008 * unit**2:
         return None
-    places = z[found[0]]
-    reach = np.abs(places - shoulder)
+    coords = z[found[0]]
+    reach = np.abs(coords - shoulder)
     if reach.max() > long * unit:
         elbow, cuff = (
-            complex(places[np.abs(reach / reach.max() - share) < 0.08].mean())
+            complex(coords[np.abs(reach / reach.max() - share) < 0.08].mean())
             for share in (0.52, 0.9)
         )
         onward = (cuff - elbow) / abs(cuff - elbow)
-        cuff += onward * np.percentile(((places - cuff) / onward).real, 99)
+        cuff += onward * np.percentile(((coords - cuff) / onward).real, 99)
         joints, end = (shoulder, elbow, cuff), WRIST
     else:
-        onward = complex(places.mean() - shoulder)
+        onward = complex(coords.mean() - shoulder)
         onward /= abs(onward)
         joints = shoulder, shoulder + onward * ARM[1] * unit, shoulder + onward * WRIST * unit
-        end = float(np.percentile(((places - shoulder) / onward).real, 95)) / unit
+        end = float(np.percentile(((coords - shoulder) / onward).real, 95)) / unit
     chart = LimbChart(joints, ARM, unit, side)
     # Laid flat, the seam is further out than the shoulder that it will hang from.
     drop = max(0.08, 0.27 - end) * (end < WRIST)
     return _tube(chart, found[0], mask & ~found[0], end, leg=False, drop=drop)
 
 
-def _alike(sleeves: list[Tube | None]) -> tuple[Tube, ...]:
+def _alike(sleeves: list[LimbCloth | None]) -> tuple[LimbCloth, ...]:
     """One may be folded away, or lie on the trunk."""
     found = [tube for tube in sleeves if tube]
     if len(found) == 2 and abs(found[0].end - found[1].end) < 0.15:
@@ -159,12 +159,12 @@ def _alike(sleeves: list[Tube | None]) -> tuple[Tube, ...]:
 
 def _tube(
     chart: LimbChart, mask: Mask, hidden: Mask, end: float, leg: bool, drop: float = 0
-) -> Tube:
+) -> LimbCloth:
     usual = Outline.around(chart.rows, bare_limb(leg).radius / _WRAP)
     measured = Outline.measured(chart, mask, hidden, usual)
     rows = chart.rows.clip(0.08, max(end - 0.12, 0.08))
     low, high = (smoothed(measured.at(edge, rows), 0.05) for edge in (measured.low, measured.high))
-    return Tube(chart, Outline(chart.rows, low, high), end, 1, drop)
+    return LimbCloth(chart, Outline(chart.rows, low, high), end, 1, drop)
 
 
 def _bottom(name: str, crop: Crop, mask: Mask, label: Label) -> Garment:
@@ -200,7 +200,7 @@ def _bottom(name: str, crop: Crop, mask: Mask, label: Label) -> Garment:
         Part.BOTTOM,
         Label.PANTS if trousers else Label.SKIRT,
         crop,
-        masks.eroded(mask, 0.014 * unit),
+        masks.erode(mask, 0.014 * unit),
         chart,
         outline,
         np.ones((len(chart.rows), len(chart.columns)), np.float32),
@@ -211,7 +211,7 @@ def _bottom(name: str, crop: Crop, mask: Mask, label: Label) -> Garment:
     )
 
 
-def _leg(trunk: TrunkChart, mask: Mask, side: int, end: float) -> Tube:
+def _leg(trunk: TrunkChart, mask: Mask, side: int, end: float) -> LimbCloth:
     unit, rows = abs(trunk.hips - trunk.neck), np.flatnonzero(mask.any(axis=1))
     rows = rows[: max(len(rows) * 9 // 10, 1)]  # the cuff may slant
     middles = mask[rows] @ np.arange(mask.shape[1]) / mask[rows].sum(axis=1)

@@ -13,7 +13,7 @@ _CANDIDATES = 1500
 _GUESSED = 0.12  # the weight of a pixel that is not yet filled
 
 
-def smooth_fill(pixels: Field, known: Mask) -> Field:
+def push_pull_fill(pixels: Field, known: Mask) -> Field:
     """Push-pull: the known colours, spread ever wider until they reach everywhere."""
 
     def pulled(total: Field, weight: Field) -> Field:
@@ -22,7 +22,7 @@ def smooth_fill(pixels: Field, known: Mask) -> Field:
             return np.asarray(np.zeros_like(total) + mean)
         coarse = pulled(cv2.pyrDown(total), cv2.pyrDown(weight)[..., None])
         wider = cv2.pyrUp(coarse, dstsize=weight.shape[1::-1])
-        return np.asarray(masks.mix(wider, total / (weight + 1e-12), (3 * weight).clip(0, 1)))
+        return np.asarray(masks.lerp(wider, total / (weight + 1e-12), (3 * weight).clip(0, 1)))
 
     weight = known[..., None].astype(np.float32)
     return pulled(pixels * weight, weight)
@@ -39,10 +39,10 @@ def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool 
     pixels = np.pad(pixels, (*padding, (0, 0)), mode="edge")
     known, hole = np.pad(known, padding), np.pad(hole & ~known, padding)
     shape = len(known) // zoom, known.shape[1] // zoom
-    sure = masks.resized(known.astype(np.float32), shape) > 0.99
-    wanted = masks.resized(hole.astype(np.float32), shape) > 0
-    small = smooth_fill(masks.resized(pixels, shape), sure if sure.any() else ~wanted)
-    np.copyto(pixels, masks.resized(small, known.shape), where=~known[..., None])
+    sure = masks.resize(known.astype(np.float32), shape) > 0.99
+    wanted = masks.resize(hole.astype(np.float32), shape) > 0
+    small = push_pull_fill(masks.resize(pixels, shape), sure if sure.any() else ~wanted)
+    np.copyto(pixels, masks.resize(small, known.shape), where=~known[..., None])
     for size in (round(side / zoom), round(0.6 * side / zoom), 6):
         size = max(size - size % 2, 4)
         whole = cv2.erode(
@@ -54,14 +54,14 @@ def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool 
     return np.asarray(pixels[:height, :width])
 
 
-def joined(fill: Field, pixels: Field, known: Mask, width: float) -> Field:
+def feather_seam(fill: Field, pixels: Field, known: Mask, width: float) -> Field:
     """For `width` pixels, the known ones run on into the fill, whose patches would leave a seam."""
     depth = masks.distance_from(known)
     nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
     spread = pixels[tuple(nearest)]
     softer = masks.ramp(depth, 0, width / 2)[..., None]
-    carried = masks.mix(masks.blurred(spread, 1), masks.blurred(spread, width / 4), softer)
-    return np.asarray(masks.mix(fill, carried, masks.ramp(depth, width, width / 3)[..., None]))
+    carried = masks.lerp(masks.blur(spread, 1), masks.blur(spread, width / 4), softer)
+    return np.asarray(masks.lerp(fill, carried, masks.ramp(depth, width, width / 3)[..., None]))
 
 
 def _quilt(
@@ -75,11 +75,11 @@ def _quilt(
     level: bool,
 ) -> None:
     """Efros and Freeman's quilting, from the hole's edge inwards, in place."""
-    dice, zoom = np.random.default_rng(0), len(pixels) // len(small)
+    rng, zoom = np.random.default_rng(0), len(pixels) // len(small)
     if level:  # only the hole's surroundings matter
         away = masks.distance_from(wanted)
         sources = sources[away[tuple(sources.T + size // 2)].argsort()[: 40 * _CANDIDATES]]
-    sources = dice.permutation(sources)[: _CANDIDATES * (1 + level)]
+    sources = rng.permutation(sources)[: _CANDIDATES * (1 + level)]
     # Every other pixel is enough to compare by.
     windows = sliding_window_view(small, (size, size, 3))[:, :, 0, ::2, ::2]
     candidates = windows[tuple(sources.T)].reshape(len(sources), -1)
@@ -89,7 +89,7 @@ def _quilt(
     feather = np.outer(windowed, windowed)
     for corner in _corners(sure, wanted, size):
         at = _square(corner, size)
-        weight = masks.mix(_GUESSED, 1, done[at][::2, ::2]).ravel()
+        weight = masks.lerp(_GUESSED, 1, done[at][::2, ::2]).ravel()
         weight /= weight.sum()
         target = (small[at][::2, ::2].reshape(-1, 3) * weight[:, None]).ravel()
         away = np.abs(sources - corner) / size @ ((120, 12) if level else (6, 6))
@@ -98,11 +98,11 @@ def _quilt(
         # The patch takes the tone of its new place, or its edges would show.
         tone = weight @ (small[at] - small[source])[::2, ::2].reshape(-1, 3) * 0.7
         share = feather / (feather + (1 - feather) * done[at] + 1e-6)
-        small[at] = masks.mix(small[at], small[source] + tone, (share * ~sure[at])[..., None])
+        small[at] = masks.lerp(small[at], small[source] + tone, (share * ~sure[at])[..., None])
         done[at] = np.maximum(done[at], feather)
         at, source = (_square(zoom * first, zoom * size) for first in (corner, best))
-        share = masks.resized(share.astype(np.float32), free[at].shape) * free[at]
-        pixels[at] = masks.mix(pixels[at], pixels[source] + tone, share[..., None])
+        share = masks.resize(share.astype(np.float32), free[at].shape) * free[at]
+        pixels[at] = masks.lerp(pixels[at], pixels[source] + tone, share[..., None])
 
 
 def _square(corner: np.ndarray, side: int) -> tuple[slice, slice]:

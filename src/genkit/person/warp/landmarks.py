@@ -102,10 +102,10 @@ def _between_creases(
     if not 0.95 < half / halves[:, chest].mean() < 1.45:
         return 0
     logs = np.log(pixels.mean(axis=-1) + 20)
-    valleys = masks.blurred(logs, 0.08 * half) - masks.blurred(logs, 0.015 * half)
+    valleys = masks.blur(logs, 0.08 * half) - masks.blur(logs, 0.015 * half)
     shares, depths = np.linspace(0.6, 0.88, 15), []
     for side, edge in zip((-1, 1), halves, strict=True):
-        along = masks.sampled(valleys, axis[rows] + side * np.outer(shares, edge[rows]) + 1j * rows)
+        along = masks.remap(valleys, axis[rows] + side * np.outer(shares, edge[rows]) + 1j * rows)
         depths.append(ndimage.maximum_filter1d(along, 3, axis=0).mean(axis=1))
     if np.max(depths, axis=1).mean() < _CREASE:
         return 0
@@ -118,34 +118,34 @@ def neckline(chart: TrunkChart, pixels: Field, mask: Mask, half: float) -> Field
     That is the inside of the back, with its label and the hanger.
     """
     u, v, logs = chart.columns, chart.rows[:, None], np.log(pixels + 20)
-    across, inside = np.linspace(-0.85, 0.85, 31), masks.eroded(mask, 2).astype(np.float32)
+    across, inside = np.linspace(-0.85, 0.85, 31), masks.erode(mask, 2).astype(np.float32)
 
     def score(shape: tuple[float, float, float]) -> float:
         width, depth, power = shape
         curve = width * across + 1j * (COLLAR + depth * (1 - np.abs(across) ** power))
         normal = 1j * np.gradient(curve) / np.abs(np.gradient(curve))
         lines = curve + np.array([[-0.014], [0], [0.014]]) * normal
-        places = chart.to_picture(lines)
+        coords = chart.to_xy(lines)
         # The garment's own outline is the back of the collar, and does not count.
         inner, on, outer = (
-            masks.sampled(logs, places) * masks.sampled(inside, places).min(axis=0)[:, None]
+            masks.remap(logs, coords) * masks.remap(inside, coords).min(axis=0)[:, None]
         )
         edge = sum(np.abs(x.mean(axis=0)).mean() for x in (inner - outer, on - (inner + outer) / 2))
         return float(np.log(edge + 0.03) - 12 * (depth - 0.14) ** 2 - 30 * (width - 0.15) ** 2)
 
     widths, depths = np.arange(0.11, max(0.56 * half, 0.12), 0.02), np.arange(0.1, 0.42, 0.012)
     width, depth, power = max(itertools.product(widths, depths, (1.1, 2.5)), key=score)
-    tops = chart.rows[chart.unwrapped(mask)[:, np.abs(u) < 0.08].argmax(axis=0)]
+    tops = chart.rows[chart.unwrap(mask)[:, np.abs(u) < 0.08].argmax(axis=0)]
     if np.median(tops) < COLLAR - 0.035:  # a collar stands up
         patches = (
             across / 12 + 1j * (COLLAR + 0.08 + across[:, None] / 8),
             across / 5 + 0.4j + 0.2j * across[:, None],
         )
         throat, chest = (
-            masks.blurred(masks.sampled(logs, chart.to_picture(w)), 1.5).std(axis=(0, 1)).mean()
+            masks.blur(masks.remap(logs, chart.to_xy(w)), 1.5).std(axis=(0, 1)).mean()
             for w in patches
         )
         roll_neck = throat < 1.3 * chest + 0.05 and np.median(tops) < COLLAR - 0.08
         width, depth, power = (0.13, -0.01, 2.5) if roll_neck else (0.115, max(depth, 0.24), 2.2)
     opening = COLLAR + depth * (1 - np.abs(u / width) ** power)
-    return masks.blurred((v > opening) | (np.abs(u) > width), 1.2)
+    return masks.blur((v > opening) | (np.abs(u) > width), 1.2)

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 Mask = NDArray[np.bool_]
 Field = NDArray[Any]  # float32, (height, width) or with channels
-Places = NDArray[Any]  # complex64: x + iy in a picture, u + iv in a chart
+Coords = NDArray[Any]  # complex64: x + iy in a picture, u + iv in a chart
 
 
 def _disc(radius: float) -> NDArray[Any]:
@@ -17,45 +17,45 @@ def _disc(radius: float) -> NDArray[Any]:
     return np.asarray(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
 
 
-def dilated(mask: Mask, radius: float) -> Mask:
+def dilate(mask: Mask, radius: float) -> Mask:
     return np.asarray(cv2.dilate(mask.astype(np.uint8), _disc(radius)) > 0)
 
 
-def eroded(mask: Mask, radius: float) -> Mask:
-    return ~dilated(~mask, radius)
+def erode(mask: Mask, radius: float) -> Mask:
+    return ~dilate(~mask, radius)
 
 
-def opened(mask: Mask, radius: float) -> Mask:
-    return dilated(eroded(mask, radius), radius)
+def opening(mask: Mask, radius: float) -> Mask:
+    return dilate(erode(mask, radius), radius)
 
 
-def closed(mask: Mask, radius: float) -> Mask:
-    return eroded(dilated(mask, radius), radius)
+def closing(mask: Mask, radius: float) -> Mask:
+    return erode(dilate(mask, radius), radius)
 
 
 def distance_from(mask: Mask) -> Field:
     return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3).clip(0, 1e4))
 
 
-def blurred(field: Field, sigma: float) -> Field:
+def blur(field: Field, sigma: float) -> Field:
     """Gaussian. A wide one is taken on a smaller copy."""
     field, step = field.astype(np.float32), int(sigma // 3)
     if step < 2 or min(field.shape[:2]) < 2 * step:
         return np.asarray(cv2.GaussianBlur(field, (0, 0), max(sigma, 0.3)))
-    small = resized(field, (field.shape[0] // step, field.shape[1] // step))
-    return resized(cv2.GaussianBlur(small, (0, 0), sigma / step), field.shape)
+    small = resize(field, (field.shape[0] // step, field.shape[1] // step))
+    return resize(cv2.GaussianBlur(small, (0, 0), sigma / step), field.shape)
 
 
-def resized(field: Field, shape: tuple[int, ...]) -> Field:
-    way = cv2.INTER_AREA if shape[0] < len(field) else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(field, (shape[1], shape[0]), interpolation=way))
+def resize(field: Field, shape: tuple[int, ...]) -> Field:
+    interpolation = cv2.INTER_AREA if shape[0] < len(field) else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(field, (shape[1], shape[0]), interpolation=interpolation))
 
 
 def local_mean(field: Field, mask: Mask, sigma: float) -> Field:
     """Of the pixels in `mask` nearby; far from any, of them all."""
     weight = mask.astype(np.float32)
     overall = field[mask].mean(axis=0) if mask.any() else 0
-    total, near = blurred((field.T * weight.T).T, sigma), blurred(weight, sigma)
+    total, near = blur((field.T * weight.T).T, sigma), blur(weight, sigma)
     return np.asarray(((total + 1e-3 * overall).T / (near.T + 1e-3)).T, np.float32)
 
 
@@ -64,17 +64,19 @@ def ramp(values: Any, start: Any, end: Any) -> Field:
     return np.asarray(np.clip((values - start) / (end - start), 0, 1), np.float32)
 
 
-def mix(one: Any, other: Any, share: Any) -> Any:
+def lerp(one: Any, other: Any, share: Any) -> Any:
     return one + share * (other - one)
 
 
-def sampled(field: Field, places: Places, outside: float = 0, way: int = cv2.INTER_LINEAR) -> Field:
-    pairs = np.ascontiguousarray(places, np.complex64).view(np.float32).reshape(*places.shape, 2)
+def remap(
+    field: Field, coords: Coords, outside: float = 0, interpolation: int = cv2.INTER_LINEAR
+) -> Field:
+    pairs = np.ascontiguousarray(coords, np.complex64).view(np.float32).reshape(*coords.shape, 2)
     field = field.astype(np.float32) if field.dtype == bool else field
-    return np.asarray(cv2.remap(field, pairs, None, way, borderValue=(outside,) * 4))
+    return np.asarray(cv2.remap(field, pairs, None, interpolation, borderValue=(outside,) * 4))
 
 
-def likelier(pixels: Field, one: Mask, other: Mask, odds: float) -> Mask:
+def colour_likelier(pixels: Field, one: Mask, other: Mask, odds: float) -> Mask:
     """Where a pixel's colour is `odds` times as common in `one` as in `other`."""
     bins = pixels.astype(np.uint8) // 16 @ np.array([256, 16, 1])
     counts = (np.bincount(bins[m], minlength=16**3) / max(m.sum(), 1) for m in (one, other))
@@ -82,7 +84,7 @@ def likelier(pixels: Field, one: Mask, other: Mask, odds: float) -> Mask:
     return np.asarray((first > odds * second + 1e-5)[bins])
 
 
-def grown(mask: Mask, into: Mask) -> Mask:
+def flood_fill(mask: Mask, into: Mask) -> Mask:
     """With those parts of `into` that touch it."""
     numbers = cv2.connectedComponents((mask | into).astype(np.uint8))[1]
     touched = np.bincount(numbers[mask], minlength=numbers.max() + 1) > 0
@@ -102,6 +104,6 @@ def symmetry(mask: Mask) -> float:
     return float((own & own[:, ::-1]).sum() / (own | own[:, ::-1]).sum())
 
 
-def pixel_places(shape: tuple[int, ...]) -> Places:
+def pixel_grid(shape: tuple[int, ...]) -> Coords:
     columns, rows = (np.arange(side, dtype=np.float32) for side in shape[1::-1])
     return np.asarray(columns + 1j * rows[:, None], np.complex64)

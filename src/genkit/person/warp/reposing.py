@@ -11,18 +11,18 @@ from genkit.person.keypoints import Joint
 from genkit.person.parses import Label, Parse
 from genkit.person.warp import checks, masks
 from genkit.person.warp.body import ANKLE, ARM, LEG, WRIST, Body, bare_limb
-from genkit.person.warp.canvas import Canvas, Piece, Texture, completed
+from genkit.person.warp.canvas import Canvas, Piece, Texture, inpaint
 from genkit.person.warp.charts import LimbChart, Outline, smoothed
-from genkit.person.warp.figure import Crop, Figure, Limb
-from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.person.warp.figure import Crop, Limb, ParsedPerson
+from genkit.person.warp.masks import Coords, Field, Mask, ramp
 from genkit.person.warp.skin import Skin
 
-ROOM = 1.6  # torso lengths around a person that their limbs can reach
+MARGIN = 1.6  # torso lengths around a person that their limbs can reach
 _STILL = 0.12  # torso lengths that a limb may move and still count as where it was
 _RIM = 0.02
 _ANKLES, _KNEES = [Joint.R_ANKLE, Joint.L_ANKLE], [Joint.R_KNEE, Joint.L_KNEE]
-_SHORTEST = 0.5  # of a bone's length, however foreshortened the pose has it
-_FARTHEST = 0.6  # torso lengths that a walk or a jump may take them
+_MIN_BONE_SCALE = 0.5  # of a bone's length, however foreshortened the pose has it
+_MAX_SHIFT = 0.6  # torso lengths that a walk or a jump may take them
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +35,17 @@ class _Cutout:
     real: float  # the share of it that the photo shows
     outline: Outline | None = None  # of a limb, in its own chart
 
-    def at(self, places: Places, alpha: Field | float = 1) -> Piece:
-        texture = Texture(self.crop, places, np.ones(self.crop.shape, bool))
-        labels = masks.sampled(self.labels, places, way=0)
-        return Piece(masks.sampled(self.alpha, places) * alpha, labels, texture)
+    def at(self, coords: Coords, alpha: Field | float = 1) -> Piece:
+        texture = Texture(self.crop, coords, np.ones(self.crop.shape, bool))
+        labels = masks.remap(self.labels, coords, interpolation=0)
+        return Piece(masks.remap(self.alpha, coords) * alpha, labels, texture)
 
 
-class Puppet:
-    def __init__(self, figure: Figure) -> None:
+class Reposer:
+    def __init__(self, figure: ParsedPerson) -> None:
         self.figure, px = figure, figure.crop.px
-        bags = masks.components(figure.having(Label.BAG))
-        hands = [masks.dilated(a.skin & (a.w.imag > WRIST - 0.1), px(0.05)) for a in figure.arms]
+        bags = masks.components(figure.mask_of(Label.BAG))
+        hands = [masks.dilate(a.skin & (a.w.imag > WRIST - 0.1), px(0.05)) for a in figure.arms]
         self._held = [np.zeros(figure.crop.shape, bool) for _ in hands]
         for bag in bags:
             touches = [(bag & hand).sum() for hand in hands]
@@ -60,11 +60,11 @@ class Puppet:
         figure = self.figure
         empty = Canvas(figure.crop, figure.labels)
         first = self._pieces(bodies[0])
-        hole = masks.dilated(figure.labels > 0, figure.crop.px(_RIM))
-        empty.erase(hole, first if len(bodies) == 1 else ())
+        hole = masks.dilate(figure.labels > 0, figure.crop.px(_RIM))
+        empty.inpaint_background(hole, first if len(bodies) == 1 else ())
         for number, body in enumerate(bodies):
             frame = empty.copy()
-            frame.lay(self._pieces(body) if number else first)
+            frame.composite(self._pieces(body) if number else first)
             yield frame
 
     def problems(self, body: Body) -> list[str]:
@@ -75,22 +75,22 @@ class Puppet:
     def _cut(self, shown: Mask, whole: Mask, source: Mask | bool = True) -> _Cutout:
         """The rest of `whole` is made of patches from `source`."""
         figure, px = self.figure, self.figure.crop.px
-        hidden = masks.dilated(whole & ~shown, px(0.012)) & (whole | shown)
+        hidden = masks.dilate(whole & ~shown, px(0.012)) & (whole | shown)
         real = shown & ~hidden
-        known = masks.eroded(real, px(0.01)) & source
-        crop = completed(figure.crop, known, hidden)
+        known = masks.erode(real, px(0.01)) & source
+        crop = inpaint(figure.crop, known, hidden)
         nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
         labels = np.where(real, figure.labels, figure.labels[tuple(nearest)])
-        alpha = ramp(masks.blurred(shown | whole, px(0.009)), 0.35, 0.85)
+        alpha = ramp(masks.blur(shown | whole, px(0.009)), 0.35, 0.85)
         return _Cutout(crop, alpha, labels, float(shown.sum() / max((shown | whole).sum(), 1)))
 
     def _arm(self, side: int) -> _Cutout:
         figure, arm = self.figure, self.figure.arms[side]
         w, bare = arm.w, bare_limb(False)
-        ease = masks.mix(0.07, 0.012, ramp(bare.rows, arm.reach, arm.reach + 0.05))
-        outline = figure.limb_outline(arm, arm.mask).held_between(bare.radius, bare.radius + ease)
+        ease = masks.lerp(0.07, 0.012, ramp(bare.rows, arm.reach, arm.reach + 0.05))
+        outline = figure.limb_outline(arm, arm.mask).clamp_radius(bare.radius, bare.radius + ease)
         inside = (outline.smoothed(0.05).depth(w) > 0) & (w.imag > -0.03) & (w.imag < WRIST)
-        cap = (np.abs(w) < 0.13) & figure.having(*parses.UPPER_GARMENTS, *parses.SKIN)
+        cap = (np.abs(w) < 0.13) & figure.mask_of(*parses.UPPER_GARMENTS, *parses.SKIN)
         shown = (arm.mask & (outline.depth(w) > -0.04) | arm.skin | cap) & ~figure.face
         cutout = self._cut(shown, inside)
         cutout = replace(
@@ -103,7 +103,7 @@ class Puppet:
 
     def _leg(self, leg: Limb) -> _Cutout:
         figure, bare = self.figure, bare_limb(True)
-        outline = figure.limb_outline(leg, leg.mask, 0).held_between(
+        outline = figure.limb_outline(leg, leg.mask, 0).clamp_radius(
             0.8 * bare.radius, bare.radius + 0.1
         )
         inside = (outline.smoothed(0.05).depth(leg.w) > 0) & (leg.w.imag > 0) & (leg.w.imag < ANKLE)
@@ -117,20 +117,20 @@ class Puppet:
         figure, px = self.figure, self.figure.crop.px
         arms = np.logical_or.reduce([arm.mask & (arm.w.imag > 0.03) for arm in figure.arms])
         legs = (figure.legs[0].mask | figure.legs[1].mask) & (figure.w.imag > 1.15)
-        arms |= masks.dilated(figure.having(*parses.ARMS) & (figure.w.imag > 0.25), px(0.012))
+        arms |= masks.dilate(figure.mask_of(*parses.ARMS) & (figure.w.imag > 0.25), px(0.012))
         moving = arms | self._held[0] | self._held[1]
         outline = figure.trunk_outline(figure.silhouette & ~self._held[0] & ~self._held[1])
         depth = outline.smoothed(0.05).depth(figure.w)
-        stray = masks.dilated(moving, px(0.07)) & (depth < 0) & (figure.w.imag > 0.05)
-        stays = figure.having(Label.HAIR, Label.SCARF) | figure.face
+        stray = masks.dilate(moving, px(0.07)) & (depth < 0) & (figure.w.imag > 0.05)
+        stays = figure.mask_of(Label.HAIR, Label.SCARF) | figure.face
         shown = (figure.labels > 0) & ~moving & ~legs & (~stray | stays)
-        shown = masks.opened(shown, px(0.008))
+        shown = masks.opening(shown, px(0.008))
         skirt = figure.w.imag[shown & (np.abs(figure.w.real) < 0.3)]
         under = moving & (depth > 0) & (figure.w.imag < (skirt.max() if skirt.size else 0))
         main = masks.components(shown | under)
         main = [part for part in main if part.sum() > px(0.2) ** 2]
         whole = np.logical_or.reduce([np.zeros_like(shown), *main])
-        return self._cut(shown & whole, whole, figure.having(*parses.CLOTHES))
+        return self._cut(shown & whole, whole, figure.mask_of(*parses.CLOTHES))
 
     def _moves(self, side: int, body: Body) -> bool:
         old, new = (
@@ -155,17 +155,17 @@ class Puppet:
 
     def _pieces(self, body: Body) -> list[Piece]:
         figure, z = self.figure, self.figure.z
-        w = body.trunk.to_chart(z)
+        w = body.trunk.to_uv(z)
         pieces = []
         for cutout, leg, chart in zip(self._legs, figure.legs, body.limbs(True), strict=True):
             on_leg = _flared(chart, body, z.shape, 0.15, 0.8)
-            pieces.append(cutout.at(leg.chart.to_picture(on_leg), self._within(cutout, on_leg)))
+            pieces.append(cutout.at(leg.chart.to_xy(on_leg), self._within(cutout, on_leg)))
         hips = 1 - ramp(w.imag, 1.02, 1.14) * _either(pieces) * self._on_legs(w, body)
-        pieces.append(self._trunk.at(self._trunk_places(w, body), hips))
+        pieces.append(self._trunk.at(self._trunk_coords(w, body), hips))
         for side, chart in enumerate(body.limbs(False)):
             if self._held[side].any():
                 shift = chart.joints[2] - figure.arms[side].chart.joints[2]
-                alpha = masks.blurred(self._held[side], 0.8)
+                alpha = masks.blur(self._held[side], 0.8)
                 pieces.append(_Cutout(figure.crop, alpha, figure.labels, 1).at(z - shift))
             source, w = self._arm_for(side, body), _flared(chart, body, z.shape, 0.4, 0.5)
             if self._moves(side, body) and not figure.arms[source].has_hand:
@@ -174,30 +174,30 @@ class Puppet:
                 w = w + outline.at(smoothed(outline.centre, 0.05), w.imag) * ramp(w.imag, 0.05, 0.3)
             seam = np.maximum(ramp(w.imag, -0.07, 0.02), ramp(w.real, 0, 0.05))
             alpha = seam * self._within(self._arms[source], w) * (w.imag < WRIST + 0.45)
-            pieces.append(self._arms[source].at(figure.arms[source].chart.to_picture(w), alpha))
+            pieces.append(self._arms[source].at(figure.arms[source].chart.to_xy(w), alpha))
         return pieces
 
-    def _within(self, limb: _Cutout, w: Places) -> Field:
+    def _within(self, limb: _Cutout, w: Coords) -> Field:
         assert limb.outline
         return self.figure.crop.edge(limb.outline.depth(w))
 
-    def _on_legs(self, w: Places, body: Body) -> Field:
+    def _on_legs(self, w: Coords, body: Body) -> Field:
         """Where the trunk's cutout is the top of the trousers, which the legs take over from."""
         legs = self.figure.legs[0].mask | self.figure.legs[1].mask
-        return masks.sampled(legs, self._trunk_places(w, body))
+        return masks.remap(legs, self._trunk_coords(w, body))
 
-    def _trunk_places(self, w: Places, body: Body) -> Places:
+    def _trunk_coords(self, w: Coords, body: Body) -> Coords:
         """Rigid, but for a skirt, which spreads with the knees."""
         old, new = (
             np.ptp(b.upright(b.joints[[9, 12]]).real) / 2 + 0.15 for b in (self.figure.body, body)
         )
         spread = 1 + np.clip(new / max(old, 0.33) - 1, 0, 1) * ramp(w.imag, 0.95, 1.8)
-        return self.figure.body.trunk.to_picture(w.real / spread + 1j * w.imag)
+        return self.figure.body.trunk.to_xy(w.real / spread + 1j * w.imag)
 
 
 def _flared(
     chart: LimbChart, body: Body, shape: tuple[int, ...], free: float, reach: float
-) -> Places:
+) -> Coords:
     """A limb that is lifted by more than `free` radians widens into the armpit or the crotch."""
     w, (root, middle) = chart.over(shape), body.upright(np.array(chart.joints[:2]))
     lifted = ramp(-chart.side * np.angle((middle - root) / 1j), free, free + 1)
@@ -210,16 +210,16 @@ def _either(pieces: Sequence[Piece]) -> Field:
     return np.asarray(np.maximum.reduce([piece.alpha for piece in pieces]))
 
 
-def retargeted(own: Body, asked: Sequence[Body], one_film: bool = False) -> list[Body]:
+def retarget(own: Body, asked: Sequence[Body], same_clip: bool = False) -> list[Body]:
     """Frames of one film keep their movement, as far as the photo has room."""
     shifts = np.zeros(len(asked), complex)
-    if one_film and _stands(own):
+    if same_clip and _stands(own):
         unit = np.median([body.unit for body in asked])
         across = np.array([body.hips.real for body in asked]) / unit
-        shifts += np.clip(across - np.median(across), -_FARTHEST, _FARTHEST)
+        shifts += np.clip(across - np.median(across), -_MAX_SHIFT, _MAX_SHIFT)
         if all(map(_stands, asked)):
             ground = np.array([_ground(body) for body in asked]) / unit
-            shifts += 1j * np.clip(ground - np.median(ground), -_FARTHEST, 0)
+            shifts += 1j * np.clip(ground - np.median(ground), -_MAX_SHIFT, 0)
     return [_posed(own, body, shift * own.unit) for body, shift in zip(asked, shifts, strict=True)]
 
 
@@ -248,7 +248,7 @@ def _posed(own: Body, asked: Body, shift: complex) -> Body:
                 else whole and asked.shown[[joint - 1, joint]].all()
             ):
                 wanted = asked.joints[joint] - asked.joints[joint - 1]
-                share = np.clip(abs(wanted) / asked.unit / (0.95 * usual), _SHORTEST, 1)
+                share = np.clip(abs(wanted) / asked.unit / (0.95 * usual), _MIN_BONE_SCALE, 1)
                 bone = wanted / abs(wanted) * share * max(abs(bone), 0.93 * usual * own.unit)
             z[joint] = z[joint - 1] + bone
     if whole:

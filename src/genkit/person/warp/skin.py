@@ -8,53 +8,57 @@ from genkit.person.warp import light, masks
 from genkit.person.warp.body import WAIST, WRIST, bare_limb
 from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
-from genkit.person.warp.figure import Figure, Limb
+from genkit.person.warp.figure import Limb, ParsedPerson
 from genkit.person.warp.garment import neck_of
-from genkit.person.warp.masks import Field, Mask, Places, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, ramp
 
 _NECK = 0.09  # half its width
 _WARMTH = np.array([0.88, 1.03, 1.09], np.float32)  # skin reddens in shadow
 
 
 class Skin:
-    def __init__(self, figure: Figure, gone: Mask, broad_light: Field) -> None:
+    def __init__(self, figure: ParsedPerson, erased: Mask, broad_light: Field) -> None:
         self._figure, self._light, crop = figure, broad_light, figure.crop
-        self._real = masks.eroded(figure.having(*parses.SKIN) & ~gone, crop.px(0.012))
+        self._real = masks.erode(figure.mask_of(*parses.SKIN) & ~erased, crop.px(0.012))
         # It fades into real skin, and stops short of anything else.
-        beside = masks.dilated(gone, crop.px(0.02)) & figure.having(*parses.SKIN) & ~figure.face
-        self._room = np.maximum(gone, ramp(masks.blurred(gone, crop.px(0.012)), 0.05, 0.5) * beside)
+        beside = masks.dilate(erased, crop.px(0.02)) & figure.mask_of(*parses.SKIN) & ~figure.face
+        self._room = np.maximum(
+            erased, ramp(masks.blur(erased, crop.px(0.012)), 0.05, 0.5) * beside
+        )
         self.tone = _tone(crop.pixels, self._real, figure)
         self._side_light = _side_light(crop.pixels, self._real & figure.face)
 
-    def trunk(self, shoulders: Field, model: Figure | None, top: Piece | None) -> Piece:
-        """`model` wore the `top`, and lends the shading of their own neck and chest."""
+    def trunk(self, shoulders: Field, donor: ParsedPerson | None, top: Piece | None) -> Piece:
+        """`donor` wore the `top`, and lends the shading of their own neck and chest."""
         figure, w = self._figure, self._figure.w
         edge, u, v = figure.crop.edge, w.real - neck_of(figure), w.imag
         bare = figure.body.bare_trunk()
-        outline = figure.trunk_outline(figure.silhouette).held_between(
+        outline = figure.trunk_outline(figure.silhouette).clamp_radius(
             0.8 * bare.radius, bare.radius
         )
         below = v - np.maximum(figure.body.shoulder_line(u), -0.21 + 0.3 * np.abs(u)) - 0.01
         chest = edge(np.minimum(outline.depth(w), np.minimum(below, WAIST + 0.15 - v)))
         neck = edge(np.minimum(_NECK - np.abs(u), 0.25 - np.abs(v + 0.25))) * figure.silhouette
         on_neck = ramp(v, -0.1, -0.2)
-        relief = masks.mix(
+        relief = masks.lerp(
             0.3 * light.roundness(outline.across(w, 0.1)), 0.5 * light.roundness(u / _NECK), on_neck
         )
-        chin = masks.sampled(figure.face, figure.z - 1j * figure.crop.px(0.05))
-        relief -= 0.35 * masks.blurred(chin, figure.crop.px(0.03))
+        chin = masks.remap(figure.face, figure.z - 1j * figure.crop.px(0.05))
+        relief -= 0.35 * masks.blur(chin, figure.crop.px(0.03))
         collarbones = v + 0.07 + 0.15 * np.abs(u)
         relief += 0.035 * np.sin(collarbones * 50) * np.exp(-((collarbones / 0.06) ** 2))
-        relief += 0.5 * self._side_light * (u / masks.mix(0.35, _NECK, on_neck)).clip(-1, 1)
-        if model and top and isinstance(top.paint, Texture):
-            bare_skin = model.having(*parses.SKIN) & ~model.face & ~model.in_front
-            relief = _borrowed(relief, model, bare_skin, top.paint.places)
+        relief += 0.5 * self._side_light * (u / masks.lerp(0.35, _NECK, on_neck)).clip(-1, 1)
+        if donor and top and isinstance(top.paint, Texture):
+            bare_skin = donor.mask_of(*parses.SKIN) & ~donor.face & ~donor.in_front
+            relief = _borrowed(relief, donor, bare_skin, top.paint.coords)
         alpha = np.maximum(chest * shoulders, neck)
         return self._piece(
             alpha, Label.FACE, relief, self._real & ~figure.face & ~figure.in_front, 0.05
         )
 
-    def limb(self, limb: Limb, alpha: Field, label: Label, model: Figure | None = None) -> Piece:
+    def limb(
+        self, limb: Limb, alpha: Field, label: Label, donor: ParsedPerson | None = None
+    ) -> Piece:
         outline = self.outline(limb)
         across, v = outline.across(limb.w, 0.03), limb.w.imag
         inner = 1 - across.clip(-1, 1)
@@ -69,22 +73,22 @@ class Skin:
         ):
             relief -= depth * inner * np.exp(-(((v - at + 0.04 * across) / spread) ** 2))
         relief += 0.6 * self._side_light * limb.chart.side * across.clip(-1, 1)
-        if model:
-            same = model.arms[limb.chart.side > 0]
-            arm = max(model.arms, key=lambda one: one.skin.sum() * (1 + 0.5 * (one is same)))
-            theirs = model.limb_outline(arm, arm.skin, 0).smoothed(0.06)
+        if donor:
+            same = donor.arms[limb.chart.side > 0]
+            arm = max(donor.arms, key=lambda one: one.skin.sum() * (1 + 0.5 * (one is same)))
+            theirs = donor.limb_outline(arm, arm.skin, 0).smoothed(0.06)
             u = theirs.at(theirs.centre, v) + 0.85 * across.clip(-1, 1) * theirs.at(
                 theirs.radius, v
             )
             bare_skin = arm.skin & (arm.w.imag < WRIST - 0.15)  # above any watch
-            relief = _borrowed(relief, model, bare_skin, arm.chart.to_picture(u + 1j * v))
+            relief = _borrowed(relief, donor, bare_skin, arm.chart.to_xy(u + 1j * v))
         return self._piece(alpha, label, relief, self._real & limb.skin)
 
-    def shaded_as(self, model: Figure, skin: Mask, places: Places) -> Field:
-        relief = _borrowed(np.zeros(places.shape, np.float32), model, skin, places)
+    def shaded_as(self, donor: ParsedPerson, skin: Mask, coords: Coords) -> Field:
+        relief = _borrowed(np.zeros(coords.shape, np.float32), donor, skin, coords)
         return np.asarray(self.tone * np.exp((1.3 * relief - 0.06)[..., None] * _WARMTH))
 
-    def head(self, w: Places) -> Piece:
+    def head(self, w: Coords) -> Piece:
         """`w` is in torso lengths from between the eyes."""
         across = w.real / 0.145
         depth = 0.145 * (1 - np.hypot(across, (w.imag - 0.01) / 0.215))
@@ -93,7 +97,7 @@ class Skin:
             self._figure.crop.edge(depth), Label.FACE, relief, real & (w.imag < -0.03)
         )
 
-    def hand(self, w: Places, label: Label) -> Piece:
+    def hand(self, w: Coords, label: Label) -> Piece:
         """A plain one, for an arm that has come out of a pocket."""
         v = w.imag - WRIST
         u = w.real + 1.2 * np.maximum(v - 0.12, 0) ** 2  # relaxed fingers curl inwards
@@ -110,10 +114,10 @@ class Skin:
     def outline(self, limb: Limb) -> Outline:
         """The real limb's where it shows, and a usual one that leads into it."""
         bare, figure = bare_limb(limb.leg), self._figure
-        skin = limb.skin | limb.mask & figure.having(Label.SOCKS, *parses.SHOES)
+        skin = limb.skin | limb.mask & figure.mask_of(Label.SOCKS, *parses.SHOES)
         real = figure.limb_outline(limb, skin, ease=0)
         dressed = figure.limb_outline(limb, limb.mask)
-        width = limb.chart.unwrapped(skin).sum(axis=1) / 200
+        width = limb.chart.unwrap(skin).sum(axis=1) / 200
         shows = (
             (width > 0.6 * bare.radius)
             & (width > 0.8 * real.radius)
@@ -127,8 +131,8 @@ class Skin:
                 for values in (real.centre, real.radius / bare.radius)
             )
             centre, scale = (
-                masks.mix(centre, centres, near),
-                masks.mix(1, scales.clip(0.8, 1.3), near),
+                masks.lerp(centre, centres, near),
+                masks.lerp(1, scales.clip(0.8, 1.3), near),
             )
         radius = np.minimum(
             bare.radius * smoothed(scale, 0.06), smoothed(dressed.radius, 0.1) + 0.01
@@ -144,29 +148,29 @@ class Skin:
         if real.any():
             ratio = (crop.pixels + 4) / (colours + 4)
             for sigma, enough, share, hue in ((reach, 0.12, 0.6, 0.4), (0.025, 0.3, 0.9, 0.8)):
-                near = ramp(masks.blurred(real, crop.px(sigma)), 0, enough)[..., None]
+                near = ramp(masks.blur(real, crop.px(sigma)), 0, enough)[..., None]
                 found = masks.local_mean(ratio, real, crop.px(sigma)).clip(0.55, 1.5)
-                found = masks.mix(found.mean(axis=-1, keepdims=True), found, hue)
-                change = masks.mix(1, found, share * near)
+                found = masks.lerp(found.mean(axis=-1, keepdims=True), found, hue)
+                change = masks.lerp(1, found, share * near)
                 colours, ratio = colours * change, ratio / change
         noise = np.random.default_rng(0).standard_normal(crop.shape, np.float32)
-        mottle = sum(masks.blurred(noise, crop.px(s)) * crop.px(s) * 0.06 for s in (0.005, 0.025))
+        mottle = sum(masks.blur(noise, crop.px(s)) * crop.px(s) * 0.06 for s in (0.005, 0.025))
         return Piece(alpha * self._room, label, colours * (1 + np.asarray(mottle)[..., None]))
 
 
-def _borrowed(relief: Field, model: Figure, skin: Mask, places: Places) -> Field:
-    """Real muscles, collarbones and shadows, wherever the model's own `skin` shows at `places`."""
-    px = model.crop.px
-    skin = masks.eroded(skin, px(0.008))
+def _borrowed(relief: Field, donor: ParsedPerson, skin: Mask, coords: Coords) -> Field:
+    """Real muscles, collarbones and shadows, wherever the donor's own `skin` shows at `coords`."""
+    px = donor.crop.px
+    skin = masks.erode(skin, px(0.008))
     if skin.sum() < px(0.1) ** 2:
         return relief
-    logs = np.log(model.crop.pixels.mean(axis=-1) + 15)
+    logs = np.log(donor.crop.pixels.mean(axis=-1) + 15)
     lit = np.percentile(logs[skin], 60)
-    detail = logs - masks.mix(lit, masks.local_mean(logs, skin, px(0.2)), 0.6)
+    detail = logs - masks.lerp(lit, masks.local_mean(logs, skin, px(0.2)), 0.6)
     theirs = masks.local_mean(0.4 * np.tanh(detail / 0.45), skin, max(px(0.004), 0.6))
     theirs = np.where(skin, theirs, masks.local_mean(theirs, skin, px(0.025)))
-    trust = masks.sampled(ramp(masks.blurred(skin, px(0.025)), 0.1, 0.5), places)
-    return np.asarray(masks.mix(relief, masks.sampled(theirs, places) + 0.35 * relief, trust))
+    trust = masks.remap(ramp(masks.blur(skin, px(0.025)), 0.1, 0.5), coords)
+    return np.asarray(masks.lerp(relief, masks.remap(theirs, coords) + 0.35 * relief, trust))
 
 
 def _side_light(pixels: Field, face: Mask) -> float:
@@ -180,10 +184,10 @@ def _side_light(pixels: Field, face: Mask) -> float:
     )
 
 
-def _tone(pixels: Field, real: Mask, figure: Figure) -> Field:
+def _tone(pixels: Field, real: Mask, figure: ParsedPerson) -> Field:
     """Of the lit part, which leaves out eyes, a beard and shadows, but not of the highlights."""
     tones, weights = [], []
-    arms, legs = (real & figure.having(*labels) for labels in (parses.ARMS, parses.LEGS))
+    arms, legs = (real & figure.mask_of(*labels) for labels in (parses.ARMS, parses.LEGS))
     for mask, most in ((real & figure.face, 0.05), (arms, 0.05), (legs, 0.002)):  # tights deceive
         if mask.sum() > 20:
             grey = pixels[mask].mean(axis=1)
