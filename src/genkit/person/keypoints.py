@@ -143,7 +143,7 @@ def pose_of(frame: Any, path: Path, canvas: Size | None = None) -> Pose:
         return Pose(bodies[0], canvas)
     if not canvas:
         raise InputError(
-            f"{path} holds coordinates from 0 to 1, not pixels. Add its canvas_width and canvas_height."
+            f"{path} is normalised, not in pixels. Add its canvas_width and canvas_height."
         )
     return Pose(denormalize(bodies[0], canvas), canvas)
 

@@ -1,4 +1,4 @@
-"""The generator, which draws a body and dresses it one garment at a time, and its discriminators."""
+"""The generator, which draws a body and dresses it garment by garment, and its discriminators."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
