@@ -48,12 +48,8 @@ class Suite:
     ) -> list[Path]:
         """Each picture, or the note that it was flagged."""
         jobs = {
-            self.folder / kind / slug(mixing.label) / f"{slug(prompt)}-{seed}.png": (
-                prompt,
-                mixing,
-                seed,
-            )
-            for kind, mixing in itertools.product(sets, mixings)
+            self.folder / kind / slug(mix.label) / f"{slug(prompt)}-{seed}.png": (prompt, mix, seed)
+            for kind, mix in itertools.product(sets, mixings)
             for prompt, seed in itertools.product(kind.prompts(), seeds)
         }
         if self.folder.exists() and not self.folder.is_dir():
@@ -64,7 +60,7 @@ class Suite:
             return replace(self, sampling=as_begun).draw(sets, mixings, seeds)
         checkpoint = open_grounded(self.choice, self.grounding)
         settings = self._settings(checkpoint)
-        resumes = self._resumes(settings)
+        resumes = self._resumes(earlier, settings)
         left = {path: job for path, job in jobs.items() if not self._is_done(path)}
         if left:
             from genkit.diffusion.model import Model
@@ -110,8 +106,8 @@ class Suite:
         path = self.folder / _SETTINGS_FILE
         return versioned_json.read(_SettingsFile, path).model_dump() if path.is_file() else None
 
-    def _resumes(self, settings: dict[str, Any]) -> bool:
-        if (earlier := self._earlier()) is None:
+    def _resumes(self, earlier: dict[str, Any] | None, settings: dict[str, Any]) -> bool:
+        if earlier is None:
             if any((self.folder / kind).exists() for kind in PromptSet):
                 raise InputError(
                     f"{self.folder} has pictures and no {_SETTINGS_FILE}. Use another folder."

@@ -78,11 +78,8 @@ class Perception:
             scores[name] = None
             if sum(map(len, features[name])) > 1:
                 pred = torch.cat(features[name])
-                value = (
-                    fid(pred, torch.cat(features["real"]))
-                    if name == "fid"
-                    else inception_score(pred)
-                )
+                is_fid = name == "fid"
+                value = fid(pred, torch.cat(features["real"])) if is_fid else inception_score(pred)
                 scores[name if self._original else f"{name}_tv"] = value
         return scores
 

@@ -63,18 +63,10 @@ class Scorer:
             if detector
             else DetectionScores()
         )
-        scores: Scores = {
-            **asdict(found),
-            "full_prompt": None,
-            "minimum_object": None,
-            "caption": None,
-        }
+        scores: Scores = asdict(found) | dict.fromkeys(["full_prompt", "minimum_object", "caption"])
         # Networks for photographs say nothing about a model with a world of its own.
-        if clip := self._network(
-            "clip",
-            self._networks.clip,
-            DEFAULT_CLIP if self._networks.captioner or not own else NONE,
-        ):
+        default_clip = DEFAULT_CLIP if self._networks.captioner or not own else NONE
+        if clip := self._network("clip", self._networks.clip, default_clip):
             captioner = self._network("captioner", self._networks.captioner, DEFAULT_CAPTIONER)
             caption = captioner(picture) if captioner else None
             scores |= clip.scores(picture, request.prompt, sorted(set(request.phrases)), caption)

@@ -35,11 +35,7 @@ class Detector(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         # in, out, stride, dilation
-        for a, b, stride, d in (
-            (3, 24, 2, 1),
-            (24, 48, 2, 1),
-            *((48, 48, 1, d) for d in (1, 2, 3)),
-        ):
+        for a, b, stride, d in (3, 24, 2, 1), (24, 48, 2, 1), *((48, 48, 1, d) for d in (1, 2, 3)):
             layers += [nn.Conv2d(a, b, 3, stride, d, d, bias=False), nn.BatchNorm2d(b), nn.SiLU()]
         self.body = nn.Sequential(*layers)
         self.subjects = nn.Conv2d(48, 1 + len(words.SUBJECTS), 1)
@@ -85,14 +81,8 @@ class Judge:
         found: list[Detection] = []
         while (best := float(confidence.max())) > _SCORE_THRESHOLD:
             row, column = divmod(int(confidence.argmax()), GRID - 1)
-            found.append(
-                Detection(
-                    words.SUBJECTS[subject[row, column]],
-                    [None, *words.COLOURS][colour[row, column]],
-                    (column + 1) / GRID,
-                    (row + 1) / GRID,
-                    best,
-                )
-            )
+            name = words.SUBJECTS[subject[row, column]]
+            tint = [None, *words.COLOURS][colour[row, column]]
+            found.append(Detection(name, tint, (column + 1) / GRID, (row + 1) / GRID, best))
             confidence[max(row - 2, 0) : row + 3, max(column - 2, 0) : column + 3] = 0
         return found

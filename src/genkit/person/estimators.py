@@ -27,10 +27,7 @@ VITPOSE = "usyd-community/vitpose-base-simple"
 SEGFORMER = "mattmdjaga/segformer_b2_clothes"
 _MIN_VIEW = 256
 _BYSTANDER = 0.4  # of the largest person's area; anyone smaller is ignored
-_MIN_JOINT_CONFIDENCE, _MIN_PARSE_CONFIDENCE = (
-    0.5,
-    0.78,
-)  # mean confidences, below which a result is doubtful
+_MIN_JOINT_CONFIDENCE, _MIN_PARSE_CONFIDENCE = 0.5, 0.78  # means, below which a notice is given
 
 Loaded = TypeVar("Loaded")
 

@@ -16,15 +16,10 @@ _MAX_TILE = (512, 512)
 def explain(outfit: Outfit, result: TryOnResult) -> Picture:
     photo, made = outfit.wearer, result.picture.image
     columns = [("photo", photo.image, parses.as_picture(photo.parts()))]
-    columns += [
-        (
-            str(layer.part),
-            layer.donor.image,
-            _only(layer.donor.image, layer.donor.parts() == layer.part),
-        )
-        for layer in outfit.layers
-        if layer.donor
-    ]
+    for layer in outfit.layers:
+        if donor := layer.donor:
+            garment = _only(donor.image, donor.parts() == layer.part)
+            columns.append((str(layer.part), donor.image, garment))
     columns += [
         ("replaced", _only(made, result.replaced), Image.fromarray(result.replaced)),
         ("result", made, parses.as_picture(result.parts)),

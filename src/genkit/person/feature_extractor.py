@@ -26,7 +26,7 @@ def find_timm_weights(name: str) -> TimmWeights | None:
 class FeatureExtractor(nn.Module):
     """Features by stride, down to `deepest`. Without `weights`, the caller fills them in."""
 
-    def __init__(self, architecture: str, deepest: int, weights: Path | None = None) -> None:
+    def __init__(self, architecture: str, weights: Path | None, deepest: int) -> None:
         super().__init__()
         self.network: Any
         if architecture.startswith("vgg"):

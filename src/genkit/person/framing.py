@@ -50,10 +50,7 @@ class CropBox:
         self, photo: Size, size: Size
     ) -> tuple[tuple[float, float, float, float], list[int]]:
         """What the box and the photo share: in the photo's pixels, and in the crop's."""
-        corner, scale = (
-            np.array([self.left, self.top]),
-            np.divide(size, (self.width, self.height)),
-        )
+        corner, scale = np.array([self.left, self.top]), np.divide(size, (self.width, self.height))
         first = np.ceil(-corner * scale - 1e-6).clip(0, np.subtract(size, 1))
         last = np.floor((photo - corner) * scale + 1e-6).clip(first + 1, size)
         left, top, right, bottom = (corner + [first, last] / scale).clip(0, photo).ravel().tolist()

@@ -102,9 +102,8 @@ class BlazePose:
         self._network.set_tensor(self._network.get_input_details()[0]["index"], pixels[None] / 255)
         self._network.invoke()
         found = self._network.get_tensor(self._output).reshape(-1, 5)
-        return found[:, :2] * side / self._SIDE + (left - 0.5, top - 0.5), found[:, 3:].min(
-            axis=1
-        ) > 0
+        confident = found[:, 3:].min(axis=1) > 0
+        return found[:, :2] * side / self._SIDE + (left - 0.5, top - 0.5), confident
 
 
 def load(name: str, hardware: Hardware) -> ViTPose | BlazePose:

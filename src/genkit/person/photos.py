@@ -17,10 +17,8 @@ from genkit.runtime.pictures import read_cut_out, read_picture, upright_size
 from genkit.runtime.recipe import Recipe, describe_input
 
 _ASPECT_TOLERANCE = 0.03
-_FAR, _MAX_FAR = (
-    0.12,
-    0.25,
-)  # of the person's height, and the share of joints that may be so far off
+_FAR = 0.12  # of the person's height
+_MAX_FAR = 0.25  # the share of joints that may be so far off
 
 
 class PhotoAnnotator(Protocol):

@@ -74,11 +74,8 @@ class Sentence:
         while True:
             word, of = self[position], self[position + 1] == "of"
             if self._is_count(position):
-                number = (
-                    int(word)
-                    if word.isdecimal()
-                    else sum(english.NUMBERS[part] for part in word.split("-"))
-                )
+                parts = word.split("-")
+                number = int(word) if word.isdecimal() else sum(english.NUMBERS[p] for p in parts)
                 count = number * (count or 1) if word in ("dozen", "hundred") else number
             elif (
                 word in lexicon.VAGUE_COUNTS
@@ -99,11 +96,8 @@ class Sentence:
         """In "a 3 year old boy" and "a 1967 car", the number counts nothing."""
         word = self[position]
         is_number = word.isdecimal() or all(part in english.NUMBERS for part in word.split("-"))
-        describes = self[position - 1] in ("a", "an") and word not in (
-            "dozen",
-            "hundred",
-            "thousand",
-        )
+        is_unit = word in ("dozen", "hundred", "thousand")
+        describes = self[position - 1] in ("a", "an") and not is_unit
         return is_number and not describes and not re.fullmatch(r"(18|19|20)\d\d", word)
 
     def _is_content(self, position: int) -> bool:
@@ -130,12 +124,8 @@ class Sentence:
         if not self._is_content(position) or english.singular(word) in lexicon.NOUNS:
             return False
         # "The cat sleeps" ends in a verb, and "a bus stand" does not.
-        acts = self.is_plural(position) != self.is_plural(position - 1) or following not in (
-            "",
-            ",",
-            ".",
-            "and",
-        )
+        is_last = following in ("", ",", ".", "and")
+        acts = self.is_plural(position) != self.is_plural(position - 1) or not is_last
         return (
             self._is_participle(position)
             or word in lexicon.PAST_TENSES

@@ -19,7 +19,7 @@ _DIRECTIONS = {
     Relation.ON: (0, 1),
     Relation.BELOW: (0, -1),
 }
-# Where in its host's box a worn thing goes.
+# Where in its parent's box a worn thing goes.
 _WORN = {
     "head": (0.22, 0, 0.78, 0.55),
     "face": (0.22, 0.12, 0.78, 0.42),
@@ -91,13 +91,13 @@ def _within(outer: BBox, part: BBox) -> BBox:
 
 
 def _part_of(parent: BBox, part: BBox) -> BBox:
-    """What starts at the host's top edge is worn on its head, and stands out above it."""
+    """What starts at the parent's top edge is worn on its head, and stands out above it."""
     lift = 0.47 if part[1] == 0 else 0
     return _within(parent, (part[0], part[1] - lift, part[2], part[3] - lift))
 
 
 def _attachments(scene: ParsedScene) -> dict[int, tuple[int, BBox]]:
-    """Subjects that go with a host, and where in the host's box."""
+    """Subjects that go with a parent, and where in the parent's box."""
     attached: dict[int, tuple[int, BBox]] = {}
     for first, relation, second in scene.relations:
         if relation is Relation.INSIDE:
@@ -105,11 +105,8 @@ def _attachments(scene: ParsedScene) -> dict[int, tuple[int, BBox]]:
         elif relation is Relation.HOLDS:
             child, parent, part = second, first, (0.52, 0.5, 1.0, 0.92)
         elif relation is Relation.WEARS:
-            child, parent, part = (
-                second,
-                first,
-                _WORN[lexicon.WORN_AT.get(scene.subjects[second].head, "body")],
-            )
+            worn_at = lexicon.WORN_AT.get(scene.subjects[second].head, "body")
+            child, parent, part = second, first, _WORN[worn_at]
         else:
             continue
         if parent in attached and relation is not Relation.INSIDE:

@@ -28,10 +28,8 @@ class _Pen:
     def __init__(self, wall: Colour, scale: float) -> None:
         size = CANVAS[0] * _SUPERSAMPLING, CANVAS[1] * _SUPERSAMPLING
         self.picture, self.labels = Image.new("RGB", size, wall), Image.new("L", size)
-        self._draws, self._scale = (
-            (ImageDraw.Draw(self.picture), ImageDraw.Draw(self.labels)),
-            scale,
-        )
+        self._draws = ImageDraw.Draw(self.picture), ImageDraw.Draw(self.labels)
+        self._scale = scale
 
     def _fills(self, colour: Colour, label: str) -> list[tuple[ImageDraw.ImageDraw, Colour | int]]:
         return [(self._draws[0], colour), (self._draws[1], list(LIP).index(label))]
@@ -58,17 +56,11 @@ class _Pen:
         for number, (start, end) in enumerate(itertools.pairwise(limb)):
             if (share := min(reach - number, 1)) > 0:
                 first, last = np.interp([number, number + share], (0, 2), radii).tolist()
-                stop, across = (
-                    start + share * (end - start),
-                    1j * self._scale * (end - start) / abs(end - start),
-                )
+                stop = start + share * (end - start)
+                across = 1j * self._scale * (end - start) / abs(end - start)
                 self.disc(start, first, colour, label)
-                sides = (
-                    start + first * across,
-                    stop + last * across,
-                    stop - last * across,
-                    start - first * across,
-                )
+                wide, narrow = first * across, last * across
+                sides = start + wide, stop + narrow, stop - narrow, start - wide
                 self.polygon(sides, colour, label)
 
 

@@ -14,10 +14,7 @@ from genkit.runtime.training import Losses
 
 BATCH = 24
 _IGNORE_INDEX = -100  # cross_entropy skips these
-_POSITIVE_RADIUS, _IGNORE_RADIUS = (
-    4.5,
-    8.5,
-)  # pixels from a figure's centre: its own cells, then either answer
+_POSITIVE_RADIUS, _IGNORE_RADIUS = 4.5, 8.5  # pixels from a figure's centre
 
 
 def losses(detector: Detector, rng: Random) -> Losses:

@@ -60,9 +60,8 @@ def fix_implausible_labels(labels: Parse, points: Points) -> Parse:
     if pants[v < 0.5].sum() > 0.12 * torso:
         labels[pants & (v < 1)[:, None]] = Label.COAT
     if top[v < 0.7].sum() > 0.12 * torso and dress[v < 0.6].sum() < 0.15 * top[v < 0.6].sum():
-        labels[dress] = np.broadcast_to(
-            np.where(v > 0.6, Label.SKIRT, Label.UPPER_CLOTHES)[:, None], dress.shape
-        )[dress]
+        by_row = np.where(v > 0.6, Label.SKIRT, Label.UPPER_CLOTHES)
+        labels[dress] = by_row[np.nonzero(dress)[0]]
     return labels
 
 

@@ -142,7 +142,9 @@ def main() -> None:
     asked.work.mkdir(parents=True, exist_ok=True)
     files = encode_views(CcpDataset(asked.data, "train"), asked.work, asked.views, hardware)
     head = train(files, asked.work / f"checkpoint-{asked.steps}.pt", asked.steps, hardware)
-    weights.save(head, asked.output)
+    state = head.state_dict().items()
+    halved = {name: w.half() if w.is_floating_point() else w for name, w in state}
+    save_file({name: w.cpu().contiguous() for name, w in halved.items()}, asked.output)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,8 @@
 """Where the annotator's two halves are: the head in this package, and DINOv2 on the hub."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from genkit.runtime import models
-
-if TYPE_CHECKING:
-    from genkit.person.annotator.head import Head
 
 BACKBONE = "facebook/dinov2-small"
 HEAD = Path(__file__).with_name("head.safetensors")
@@ -17,13 +13,3 @@ def backbone_file() -> Path:
     """The cached copy first: the head fits these weights only, so newer ones are no use."""
     with models.without_a_miniature():
         return models.at_hand(f"{BACKBONE}/{_FILE}") or models.locate(f"{BACKBONE}/{_FILE}", list)
-
-
-def save(head: "Head", path: Path) -> None:
-    from safetensors.torch import save_file
-
-    tensors = {
-        name: (tensor.half() if tensor.is_floating_point() else tensor).cpu().contiguous()
-        for name, tensor in head.state_dict().items()
-    }
-    save_file(tensors, path)

@@ -10,17 +10,8 @@ from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 PICTURE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".avif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".heic",
-    ".heif",
-)
+    ".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".heic", ".heif",
+)  # fmt: skip
 MAX_FILES = 2_000_000
 MAX_DEPTH = 7
 _PARSE_FOLDER = re.compile(r".*M_(lip|atr)|image-parse(-v3)?|parses?", re.IGNORECASE)

@@ -27,9 +27,8 @@ class PersonSample(NamedTuple):
     parts: NDArray[np.uint8] | None = None
 
     def mirrored(self) -> "PersonSample":
-        norm_points = self.norm_points[keypoints.MIRRORED] * np.array(
-            [-1, 1], np.float32
-        ) + np.array([1, 0], np.float32)
+        norm_points = self.norm_points[keypoints.MIRRORED]
+        norm_points[:, 0] = 1 - norm_points[:, 0]
         parts = None if self.parts is None else self.parts[:, ::-1]
         return PersonSample(self.pixels[:, ::-1], norm_points, parts)
 

@@ -61,24 +61,14 @@ class TryOnModel:
             )
         if pose:
             norm_points = pose.framed(preprocessor.run.config.staging, photo)
-            points = torch.from_numpy(keypoints.denormalize(norm_points, preprocessor.size)).to(
-                points
-            )
-        borrowed = [
-            (layer.part, preprocessor.crop(layer.donor)[0]) for layer in layers if layer.donor
-        ]
+            pixels = keypoints.denormalize(norm_points, preprocessor.size)
+            points = torch.from_numpy(pixels).to(points)
+        borrowed = [(x.part, preprocessor.crop(x.donor)[0]) for x in layers if x.donor]
         numbers = itertools.count(len(Part))
-        order = [next(numbers) if layer.donor else layer.part for layer in layers]
+        order = wearer.parts.new_tensor([[next(numbers) if x.donor else x.part for x in layers]])
+        mode = MaskCorrection.MOVED if pose else MaskCorrection.IN_PLACE
         with preprocessor.hardware.autocast():
-            output = outfits.render(
-                self.network,
-                wearer,
-                wearer,
-                points,
-                wearer.parts.new_tensor([order]),
-                borrowed,
-                MaskCorrection.MOVED if pose else MaskCorrection.IN_PLACE,
-            )
+            output = outfits.render(self.network, wearer, wearer, points, order, borrowed, mode)
         replaced = _replaced(photo, None if pose else layers, output, box)
         drawn = box.uncrop(to_images(output.pictures)[0], photo.image.size)
         parts = np.zeros(replaced.shape, np.uint8)
@@ -112,9 +102,7 @@ def _replaced(
             if layer.donor:
                 beneath += [Part.BACKGROUND, Part.SKIN, Part.SHOES]
             else:  # an own garment changes only what it used to be under
-                beneath = [
-                    part for part in beneath if before.index(part) > before.index(layer.part)
-                ]
+                beneath = [p for p in beneath if before.index(p) > before.index(layer.part)]
             if beneath:
                 arrived |= covered(total - len(layers) + place) & np.isin(old, beneath)
             if layer.part is Part.BOTTOM and Part.TOP in beneath and output.tucked_away is not None:

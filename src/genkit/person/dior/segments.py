@@ -61,7 +61,9 @@ class SegmentEncoder(nn.Module):
     def __init__(self, settings: TryOnSettings) -> None:
         super().__init__()
         n, self.position = settings.width, settings.safe
-        self.frozen = FeatureExtractor(settings.joined, deepest=2) if settings.joined else None
+        self.frozen = (
+            FeatureExtractor(settings.joined, None, deepest=2) if settings.joined else None
+        )
         joined = self.frozen.widths if self.frozen else {}
         self.layers = nn.ModuleList(
             [

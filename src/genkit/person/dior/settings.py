@@ -19,21 +19,15 @@ class Safe(StrEnum):
 
 class TryOnSettings(BaseModel, frozen=True, extra="forbid"):
     size: tuple[int, int] = (176, 256)  # width and height
-    width: int = Field(
-        default=64, ge=4, le=256, multiple_of=4
-    )  # the paper's n; features have 4n channels
+    width: int = Field(default=64, ge=4, le=256, multiple_of=4)  # the paper's n: 4n channels
     flow_width: int = Field(default=32, ge=2, le=256)
     critic_width: int = Field(default=64, ge=1, le=256)
     decoder_blocks: int = Field(default=6, ge=0, le=32)
     safe: Safe = Safe.MASK
     features: str = "timm/vgg16.tv_in1k"  # the frozen network
-    feature_stride: int = Field(
-        default=16, ge=8, le=32
-    )  # of the deepest features that the losses see
+    feature_stride: int = Field(default=16, ge=8, le=32)  # of the losses' deepest features
     join_features: bool = True  # whether the segment encoder sees them too
-    joined: str | None = Field(
-        default=None, pattern=r"^\w+$"
-    )  # their architecture, once it is known
+    joined: str | None = Field(default=None, pattern=r"^\w+$")  # their architecture, once known
     l1_weight: float = 2
     feature_weight: float = 0.2
     gram_weight: float = 200

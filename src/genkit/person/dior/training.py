@@ -46,78 +46,52 @@ _AFFINE_PATCH = {8: 3, 4: 5}  # by stride
 
 def train(data: DataSet, settings: TryOnSettings, job: Job) -> trainer.Standing | None:
     data.split("train")
-    pretrained = find_timm_weights(settings.features)
-    joined = pretrained[0] if pretrained and settings.join_features else None
+    timm = find_timm_weights(settings.features)
+    joined = timm[0] if timm and settings.join_features else None
     settings = settings.model_copy(
         update={"joined": joined, "features": public_name(settings.features)}
     )
     config = job.config("tryon", settings, data, settings.steps)
-    return trainer.train(
-        lambda on: DiOrTraining(data, settings, on, pretrained).spec(), config, job
-    )
+    return trainer.train(lambda on: DiOrTraining(data, settings, on, timm).spec(), config, job)
 
 
 class DiOrTraining:
     def __init__(
-        self,
-        data: DataSet,
-        settings: TryOnSettings,
-        hardware: Hardware,
-        pretrained: TimmWeights | None,
+        self, data: DataSet, settings: TryOnSettings, hardware: Hardware, timm: TimmWeights | None
     ) -> None:
         self.settings, self.device = settings, hardware.device
-        self.examples = PairSampler(data.split("train"), settings)
+        self.sampler = PairSampler(data.split("train"), settings)
         self.preview_split = data.test or data.split("train")
         self.model = DiOr(settings)
         self.discriminators = nn.ModuleList(
             patch_discriminator(n, settings.critic_width) for n in (18, len(Part))
         )
-        self.networks = nn.ModuleDict(
-            {
-                "flow": self.model.flow,
-                "generator": self.model.generator,
-                "critics": self.discriminators,
-            }
-        )
+        networks = {"flow": self.model.flow, "generator": self.model.generator}
+        self.networks = nn.ModuleDict({**networks, "critics": self.discriminators})
         self.extractor: nn.Module = PixelFeatures()
-        if pretrained:
-            self.extractor = hardware.holding(
-                FeatureExtractor(pretrained[0], settings.feature_stride, pretrained[1])
-            )
+        if timm:
+            self.extractor = hardware.holding(FeatureExtractor(*timm, settings.feature_stride))
             if not _AFFINE_PATCH.keys() <= self.extractor.widths.keys():
                 raise InputError(
-                    f"--features needs features at 1/4 and 1/8 size, which {pretrained[0]} lacks."
+                    f"--features needs features at 1/4 and 1/8 size, which {timm[0]} lacks."
                 )
             if joined := self.model.generator.segments.frozen:
-                joined.load_state_dict(
-                    FeatureExtractor(pretrained[0], 2, pretrained[1]).state_dict()
-                )
+                joined.load_state_dict(FeatureExtractor(*timm, deepest=2).state_dict())
 
     def spec(self) -> TrainSpec:
-        settings, examples = self.settings, self.examples
-        ending, going_on = (
-            (warmup_decay_schedule, warmup_schedule)
-            if settings.hurried
-            else (constant_schedule, constant_schedule)
-        )
+        settings, sampler = self.settings, self.sampler
+        decay = warmup_decay_schedule if settings.hurried else constant_schedule
+        hold = warmup_schedule if settings.hurried else constant_schedule
+        flow_lrs = {"flow": settings.rate}
         lrs = dict.fromkeys(["generator", "critics"], settings.rate)
         final_lrs = dict.fromkeys(self.networks, settings.last_rate)
         of_flow, of_inpainting, of_dressing, of_all = settings.shares
         together = partial(self.generator_step, with_flow=True)
         stages = [
-            Stage(
-                "flow",
-                of_flow,
-                {"flow": settings.rate},
-                examples.pose_transfer,
-                self.flow_step,
-                ending,
-            ),
-            Stage(
-                "inpainting", of_inpainting, lrs, examples.inpainting, self.generator_step, going_on
-            ),
-            Stage("dressing", of_dressing, lrs, examples.mixed, self.generator_step, ending),
-            Stage("together", of_all, final_lrs, examples.mixed, together, ending),
+            Stage("flow", of_flow, flow_lrs, sampler.pose_transfer, self.flow_step, decay),
+            Stage("inpainting", of_inpainting, lrs, sampler.inpainting, self.generator_step, hold),
+            Stage("dressing", of_dressing, lrs, sampler.mixed, self.generator_step, decay),
+            Stage("together", of_all, final_lrs, sampler.mixed, together, decay),
         ]
         return TrainSpec(
             self.model, self.networks, self.optimiser, stages, settings.batch, self.samples
@@ -129,18 +103,16 @@ class DiOrTraining:
         return Optimiser(self.networks[name], (0.5, 0.999), muon=False)
 
     def flow_step(self, batch: Sequence[PersonBatch]) -> Updates:
-        source, _ = self.examples.posed(*batch)
+        source, _ = self.sampler.posed(*batch)
         yield ["flow"], self._flow_losses(source, batch[1], self.extractor(batch[1].pictures))
 
     def _flow_losses(
-        self, source: PersonBatch, target: PersonBatch, target_features: dict[int, Tensor]
+        self, source: PersonBatch, target: PersonBatch, real: dict[int, Tensor]
     ) -> Losses:
         features, person = self.extractor(source.pictures), (target.parts > 0)[:, None].float()
         flows = self.model.flow(source.pictures, source.points, target.points)
         sampling = [
-            flow.sampling_correctness(
-                features[s], target_features[s], offsets, F.avg_pool2d(person, s)
-            )
+            flow.sampling_correctness(features[s], real[s], offsets, F.avg_pool2d(person, s))
             for s, (offsets, _) in flows.items()
         ]
         bends = [flow.affine_residual(learnt, _AFFINE_PATCH[s]) for s, (_, learnt) in flows.items()]
@@ -150,22 +122,22 @@ class DiOrTraining:
         }
 
     def generator_step(self, batch: Sequence[PersonBatch], with_flow: bool = False) -> Updates:
-        (source, scene), target, settings = self.examples.posed(*batch), batch[1], self.settings
+        (source, scene), target, settings = self.sampler.posed(*batch), batch[1], self.settings
         self.model.flow.requires_grad_(with_flow)
         output = outfits.render(
             self.model, source, scene, target.points, outfits.wearing_orders(target)
         )
-        target_features = self.extractor(target.pictures)
-        content, style = losses.feature_losses(self.extractor(output.pictures), target_features)
+        real = self.extractor(target.pictures)
+        content, style = losses.feature_losses(self.extractor(output.pictures), real)
         conditions = (
             flow.pose_maps(target.points, target.parts.shape[-2:]),
             F.one_hot(target.parts, len(Part)).permute(0, 3, 1, 2).float(),
         )
 
-        def gan_loss(pictures: Tensor, real: bool) -> Tensor:
+        def gan_loss(pictures: Tensor, is_real: bool) -> Tensor:
             inputs = (torch.cat([pictures, condition], dim=1) for condition in conditions)
             return losses.lsgan_loss(
-                [d(x) for d, x in zip(self.discriminators, inputs, strict=True)], real
+                [d(x) for d, x in zip(self.discriminators, inputs, strict=True)], is_real
             )
 
         terms = {
@@ -173,19 +145,14 @@ class DiOrTraining:
             "features": settings.feature_weight * content,
             "gram": settings.gram_weight * style,
             "mask": settings.mask_weight * losses.mask_loss(output, target.parts),
-            "adversarial": settings.adversarial_weight * gan_loss(output.pictures, real=True),
+            "adversarial": settings.adversarial_weight * gan_loss(output.pictures, is_real=True),
         }
         if with_flow:
-            yield ["generator", "flow"], terms | self._flow_losses(source, target, target_features)
+            yield ["generator", "flow"], terms | self._flow_losses(source, target, real)
         else:
             yield ["generator"], terms
-        yield (
-            ["critics"],
-            {
-                "d_real": gan_loss(target.pictures, real=True),
-                "d_made": gan_loss(output.pictures.detach(), real=False),
-            },
-        )
+        d_real, d_fake = gan_loss(target.pictures, True), gan_loss(output.pictures.detach(), False)
+        yield ["critics"], {"d_real": d_real, "d_made": d_fake}
 
     def samples(self) -> Image.Image:
         """People redrawn in the next one's pose, and in the next one's top."""

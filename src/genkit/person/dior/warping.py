@@ -45,11 +45,8 @@ def _on_bones(points: Tensor, shape: maps.Shape) -> tuple[Tensor, Tensor, Tensor
     place = (torch.view_as_complex(maps.pixel_grid(shape, points)) - start) / direction
     along, scale = place.real, direction.abs() / length
     across, beyond = place.imag * scale, (along - along.clamp(0, 1)) * scale
-    return (
-        along,
-        across,
-        (across**2 + beyond**2) / points.new_tensor(_THICKNESS)[:, None, None] ** 2,
-    )
+    thickness = points.new_tensor(_THICKNESS)[:, None, None]
+    return along, across, (across**2 + beyond**2) / thickness**2
 
 
 def bone_maps(points: Tensor, shape: maps.Shape) -> Tensor:

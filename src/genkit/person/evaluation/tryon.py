@@ -64,9 +64,8 @@ def _top_colour(image: Image.Image, of: Photo) -> NDArray[np.float64]:
 def _pasted(wearer: Photo, donor: Photo) -> tuple[Image.Image, NDArray[np.bool_]]:
     """The donor's top where it lies in the donor's photo, and its mask."""
     top = parses.resize(donor.parts(), wearer.image.size) == Part.TOP
-    return Image.composite(
-        donor.image.resize(wearer.image.size), wearer.image, Image.fromarray(top)
-    ), top
+    resized = donor.image.resize(wearer.image.size)
+    return Image.composite(resized, wearer.image, Image.fromarray(top)), top
 
 
 def _differing_tops(split: Split, limit: int, relabel: bool) -> Iterator[tuple[Outfit, Photo]]:
@@ -74,10 +73,8 @@ def _differing_tops(split: Split, limit: int, relabel: bool) -> Iterator[tuple[O
     with progress.task("Swapping tops", min(count * _DONORS_EACH, limit)) as advance:
         for case in measuring.evenly_spaced(count * _DONORS_EACH, limit):
             advance(1)
-            wearer, donor = (
-                measuring.photo_of(split, case // _DONORS_EACH),
-                measuring.photo_of(split, int(rng.integers(count))),
-            )
+            wearer = measuring.photo_of(split, case // _DONORS_EACH)
+            donor = measuring.photo_of(split, int(rng.integers(count)))
             if Part.TOP in parses.worn(donor.parts()):
                 with progress.unheard():
                     outfit = plan_outfit(wearer, [Layer(Part.TOP, donor)], relabel=relabel)
@@ -150,11 +147,8 @@ def swap_measures(
 
 
 def _error(image: Image.Image, answer: Photo, inside: NDArray[np.bool_]) -> float:
-    return image_metrics.l1(
-        measuring.as_batch(image),
-        measuring.as_batch(answer.image),
-        torch.from_numpy(inside)[None, None],
-    )[0]
+    pred, real = measuring.as_batch(image), measuring.as_batch(answer.image)
+    return image_metrics.l1(pred, real, torch.from_numpy(inside)[None, None])[0]
 
 
 def _against_answers(model: Dresser, split: Split, cases: NDArray[np.int_]) -> Rows:

@@ -40,9 +40,8 @@ def mask_loss(pred: Tensor, target: Tensor, mask: Tensor) -> Tensor:
 
 def feature_loss(pred: dict[int, Tensor], real: dict[int, Tensor]) -> Tensor:
     """L1 between a frozen network's features, each level relative to its own size."""
-    return torch.stack(
-        [(pred[s] - real[s]).abs().mean() / real[s].abs().mean() for s in pred]
-    ).sum()
+    distances = [(pred[s] - real[s]).abs().mean() / real[s].abs().mean() for s in pred]
+    return torch.stack(distances).sum()
 
 
 def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
@@ -51,23 +50,17 @@ def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
 
 
 def train(data: DataSet, settings: PoseSettings, job: Job) -> trainer.Standing | None:
-    pretrained = find_timm_weights(settings.features)
+    timm = find_timm_weights(settings.features)
     settings = settings.model_copy(update={"features": public_name(settings.features)})
     config = job.config("pose", settings, data, settings.steps)
-    return trainer.train(lambda on: PG2Training(data, settings, on, pretrained).spec(), config, job)
+    return trainer.train(lambda on: PG2Training(data, settings, on, timm).spec(), config, job)
 
 
 class PG2Training:
     def __init__(
-        self,
-        data: DataSet,
-        settings: PoseSettings,
-        hardware: Hardware,
-        pretrained: TimmWeights | None,
+        self, data: DataSet, settings: PoseSettings, hardware: Hardware, timm: TimmWeights | None
     ) -> None:
-        self.extractor = pretrained and hardware.holding(
-            FeatureExtractor(pretrained[0], _FEATURE_STRIDE, pretrained[1])
-        )
+        self.extractor = timm and hardware.holding(FeatureExtractor(*timm, _FEATURE_STRIDE))
         self.settings, self.device = settings, hardware.device
         self.split = data.split("train", paired=True)
         self.preview_split = data.test if data.test and len(data.test.pairs) else self.split
@@ -89,16 +82,15 @@ class PG2Training:
         )
 
     def optimiser(self, name: str) -> Optimiser:
-        if self.settings.hurried and name == "g1":
-            return Optimiser(self.networks[name], (0.9, 0.99), muon=True, clip=1)
-        return Optimiser(
-            self.networks[name], (0.5, 0.999), muon=self.settings.hurried and name == "g2"
-        )
+        network, hurried = self.networks[name], self.settings.hurried
+        if hurried and name == "g1":
+            return Optimiser(network, (0.9, 0.99), muon=True, clip=1)
+        return Optimiser(network, (0.5, 0.999), muon=hurried and name == "g2")
 
     def pair(self, rng: np.random.Generator) -> list[PersonSample]:
         numbers = self.split.pairs[rng.integers(len(self.split.pairs))]
-        samples = [samples.read_sample(self.split, n, self.settings.size) for n in numbers]
-        return augment(samples, rng, self.settings.hurried)
+        pair = [samples.read_sample(self.split, n, self.settings.size) for n in numbers]
+        return augment(pair, rng, self.settings.hurried)
 
     def coarse(self, batch: Sequence[PersonBatch]) -> Updates:
         source, target = batch
@@ -120,17 +112,9 @@ class PG2Training:
             distance = feature_loss(self.extractor(pred), self.extractor(target.pictures))
             terms["features"] = self.settings.feature_weight * distance
         yield ["g2"], terms
-        yield (
-            ["d"],
-            {
-                "d_real": adversarial_loss(
-                    self.discriminator(source.pictures, target.pictures), real=True
-                ),
-                "d_made": adversarial_loss(
-                    self.discriminator(source.pictures, pred.detach()), real=False
-                ),
-            },
-        )
+        d_real = adversarial_loss(self.discriminator(source.pictures, target.pictures), real=True)
+        d_fake = adversarial_loss(self.discriminator(source.pictures, pred.detach()), real=False)
+        yield ["d"], {"d_real": d_real, "d_made": d_fake}
 
     def samples(self) -> Image.Image:
         pairs = self.preview_split.pairs[:: -(-len(self.preview_split.pairs) // _SAMPLES)]
@@ -139,12 +123,7 @@ class PG2Training:
             for side in pairs.T
         )
         coarse = self.model.coarse(source.pictures, target.points)
-        pictures = (
-            source.pictures,
-            coarse,
-            self.model.refine(source.pictures, coarse),
-            target.pictures,
-        )
-        first, *rest = map(samples.to_images, pictures)
+        refined = self.model.refine(source.pictures, coarse)
+        first, *rest = map(samples.to_images, (source.pictures, coarse, refined, target.pictures))
         labels = ["source", "pose", "G1", "G1 + G2", "target"]
         return labelled_grid([first, samples.skeletons(target), *rest], [], labels)

@@ -234,12 +234,12 @@ class _OutfitCompositor:
 
 def erase_mask(wearer: ParsedPerson, removed: Mask) -> Mask:
     """With a rim, and whatever the parse missed of it. The face never goes."""
-    px, hair = wearer.crop.px, wearer.parts == Part.HAIR
-    removed = removed | _remnants(wearer, removed & ~hair)
+    px, on_hair = wearer.crop.px, wearer.parts == Part.HAIR
+    removed = removed | _remnants(wearer, removed & ~on_hair)
     rim = masks.dilate(removed, px(_RIM)) & (wearer.labels == 0)
-    rim |= masks.dilate(removed, px(_RIM / 2)) & ~(hair | wearer.carried) | removed
-    if (removed & hair).sum() > 0.5 * hair.sum():  # stray strands
-        rim |= masks.dilate(hair, px(0.04)) & (wearer.labels == 0)
+    rim |= masks.dilate(removed, px(_RIM / 2)) & ~(on_hair | wearer.carried) | removed
+    if (removed & on_hair).sum() > 0.5 * on_hair.sum():  # stray strands
+        rim |= masks.dilate(on_hair, px(0.04)) & (wearer.labels == 0)
     return np.asarray(rim & ~wearer.face & ~wearer.mask_of(Label.HAT))
 
 
@@ -262,12 +262,12 @@ def _remnants(wearer: ParsedPerson, removed: Mask) -> Mask:
                 & (distance <= reach)
                 & masks.colour_likelier(wearer.crop.pixels, inner, beyond, odds)
             )
-    hair = (wearer.parts == Part.HAIR) & (distance < 0.2)
-    if inner.any() and (hair & (distance > 0.04)).any():  # in its shadow, only the hue tells
+    on_hair = (wearer.parts == Part.HAIR) & (distance < 0.2)
+    if inner.any() and (on_hair & (distance > 0.04)).any():  # in its shadow, only the hue tells
         hues = 255 * (wearer.crop.pixels + 6) / (wearer.crop.pixels.max(axis=-1, keepdims=True) + 6)
         found |= (
-            hair
+            on_hair
             & (distance <= 0.04)
-            & masks.colour_likelier(hues, inner, hair & (distance > 0.04), 12)
+            & masks.colour_likelier(hues, inner, on_hair & (distance > 0.04), 12)
         )
     return masks.flood_fill(removed, found & (masks.blur(found | removed, px(0.008)) > 0.55))

@@ -194,11 +194,8 @@ class GarmentWarp:
         own = smoothed(tube.outline.radius, 0.05) * self.garment.wrap
         own = own.clip(bare.radius + 0.005, bare.radius + (0.14 if limb.leg else 0.075))
         if not limb.leg:  # a shoulder and a cuff are narrow, whatever lay beside it in the photo
-            own = np.minimum(
-                own,
-                bare.radius
-                + np.interp(bare.rows, (0.05, 0.4, 0.55, 0.95), (0.015, 0.06, 0.06, 0.025)),
-            )
+            ease = np.interp(bare.rows, (0.05, 0.4, 0.55, 0.95), (0.015, 0.06, 0.06, 0.025))
+            own = np.minimum(own, bare.radius + ease)
         least = np.maximum(_MIN_WIDTH * own, np.minimum(bare.radius + 0.015, old.radius))
         outline = old.clamp_radius(least, np.maximum(_MAX_WIDTH * own + 0.01, least)).widened(0.005)
         covered = limb.mask & (self.beneath | wearer.mask_of(*parses.SKIN, Label.SOCKS))

@@ -22,9 +22,8 @@ def _head(figure: ParsedPerson) -> tuple[complex, complex]:
             f"Both eyes must show in {figure.name} for hair to fit. Use another photo."
         )
     eyes, ears = body.joints[_EYES], body.joints[_EARS]
-    across = (eyes[1] - eyes[0]) / abs(eyes[1] - eyes[0]) - 1j * (
-        body.hips - body.neck
-    ) / body.unit / 2
+    spine = body.hips - body.neck
+    across = (eyes[1] - eyes[0]) / abs(eyes[1] - eyes[0]) - 1j * spine / body.unit / 2
     across /= abs(across)
     aside = np.nan_to_num(((ears.mean() - eyes.mean()) / across).real)
     size = np.sqrt(body.unit * max(abs(eyes[1] - eyes[0]) / 0.13, 0.85 * body.unit))

@@ -29,10 +29,6 @@ def opening(mask: Mask, radius: float) -> Mask:
     return dilate(erode(mask, radius), radius)
 
 
-def closing(mask: Mask, radius: float) -> Mask:
-    return erode(dilate(mask, radius), radius)
-
-
 def distance_from(mask: Mask) -> Field:
     return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3).clip(0, 1e4))
 

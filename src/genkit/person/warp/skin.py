@@ -130,10 +130,8 @@ class Skin:
                 np.interp(bare.rows, bare.rows[shows], values[shows])
                 for values in (real.centre, real.radius / bare.radius)
             )
-            centre, scale = (
-                masks.lerp(centre, centres, near),
-                masks.lerp(1, scales.clip(0.8, 1.3), near),
-            )
+            centre = masks.lerp(centre, centres, near)
+            scale = masks.lerp(1, scales.clip(0.8, 1.3), near)
         radius = np.minimum(
             bare.radius * smoothed(scale, 0.06), smoothed(dressed.radius, 0.1) + 0.01
         )
