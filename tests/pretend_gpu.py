@@ -1,11 +1,13 @@
 """Two CUDA cards that compute on the CPU, and refuse what real ones refuse.
 
 `python -m tests.pretend_gpu COMMANDS.json` runs each command, and prints what it did as a line of
-JSON. It patches torch for good, so it needs a process of its own. genkit itself is not patched.
+JSON. It patches torch for good, so it needs a process of its own. Of genkit, only the length of
+the benchmark's prompt sets is patched.
 """
 
 import json
 import sys
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +15,6 @@ import numpy as np
 import torch
 import torch.utils._device
 import torch.utils.checkpoint
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 
 aten, HOST = torch.ops.aten, torch.device("cpu")
@@ -64,6 +65,23 @@ def as_tensors(index):
     )
 
 
+def mapped(kind, change, value):
+    """torch's own `tree_map_only` would take most of the time."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([mapped(kind, change, one) for one in value])
+    if type(value) is dict:
+        return {name: mapped(kind, change, one) for name, one in value.items()}
+    return value
+
+
+@cache
+def is_functional(operator):
+    schema = operator._schema
+    return not any(one.alias_info for one in (*schema.arguments, *schema.returns))
+
+
 def require_one_device(operator, args, tensors):
     family = operator.overloadpacket
     if family is aten.copy_ or Seen.differentiating:
@@ -72,14 +90,18 @@ def require_one_device(operator, args, tensors):
         tensors = [args[0], *(x for x in args[2:] if isinstance(x, torch.Tensor))]
     target = args[0] if operator._schema.is_mutable else None
     # A scalar on the host may be read, but not written to.
-    places = {x.device for x in tensors if x.ndim or isinstance(x, CardTensor) or x is target}
+    places = {
+        f"cuda:{x.number}" if isinstance(x, CardTensor) else x.device
+        for x in tensors
+        if x.ndim or isinstance(x, CardTensor) or x is target
+    }
     if len(places) > 1:
         raise RuntimeError(f"{operator} got tensors on {sorted(map(str, places))}")
 
 
 def on_the_host(operator, args, kwargs):
     """Only CUDA's softmax takes fp16 and gives fp32."""
-    args, kwargs = pytree.tree_map_only(CardTensor, lambda x: x.on_host, (args, kwargs))
+    args, kwargs = mapped(CardTensor, lambda x: x.on_host, (args, kwargs))
     family = operator.overloadpacket
     if kwargs.get("device"):
         kwargs["device"] = HOST
@@ -87,23 +109,24 @@ def on_the_host(operator, args, kwargs):
         return operator(args[0].float(), args[1], False)
     if family in (aten._softmax_backward_data, aten._log_softmax_backward_data):
         return operator(*args[:3], args[0].dtype).to(args[3])
-    if family in (aten.convolution, aten.convolution_backward) and args[0].dtype is torch.float16:
-        # A CPU's own fp16 convolution is very slow. A card accumulates in fp32 too.
-        args = pytree.tree_map_only(torch.Tensor, widened, args)
-        return pytree.tree_map_only(torch.Tensor, torch.Tensor.half, operator(*args))
+    if family in (*PRODUCTS, aten.convolution_backward) and args[0].dtype is torch.float16:
+        # A CPU's own fp16 products are very slow. A card accumulates in fp32 too.
+        args = mapped(torch.Tensor, widened, args)
+        return mapped(torch.Tensor, torch.Tensor.half, operator(*args, **kwargs))
     return operator(*args, **kwargs)
 
 
 def widened(tensor):
     if tensor.dtype is not torch.float16:
-        raise RuntimeError(f"A convolution got both float16 and {tensor.dtype}")
+        raise RuntimeError(f"A product got both float16 and {tensor.dtype}")
     return tensor.float()
 
 
 def dispatch(operator, args, kwargs):
     if operator is torch.ops.prim.device.default:
         return HOST if Seen.differentiating else torch.device("cuda", args[0].number)
-    tensors = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    tensors = []
+    mapped(torch.Tensor, tensors.append, (args, kwargs))
     cards, asked = [x.number for x in tensors if isinstance(x, CardTensor)], kwargs.get("device")
     if asked and not Seen.differentiating:
         number = (asked.index or 0) if asked.type == "cuda" else None
@@ -121,8 +144,8 @@ def dispatch(operator, args, kwargs):
         return args[0]
     if number is None or result is None:
         return result
-    result = pytree.tree_map_only(torch.Tensor, lambda x: CardTensor(x, number), result)
-    is_new = not cards or operator.overloadpacket is aten._to_copy
+    result = mapped(torch.Tensor, lambda x: CardTensor(x, number), result)
+    is_new = not cards or is_functional(operator)
     return result if is_new else return_and_correct_aliasing(operator, args, kwargs, result)
 
 
@@ -192,8 +215,10 @@ if __name__ == "__main__":
     import diffusers.models.unets  # noqa: F401
     import torchvision  # noqa: F401
 
+    from genkit.dualopt.prompt_sets import PromptSet
     from tests.conftest import genkit
 
+    PromptSet.prompts = lambda _: ["a cat and a dog", "a bird and a frog"]
     pretend_driver()
     pretend_autograd()
     with Everywhere():

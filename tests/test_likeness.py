@@ -31,7 +31,7 @@ def refuse(*arguments, **options):
 
 def test_a_network_that_cannot_be_had_says_so(figures, monkeypatch):
     monkeypatch.setattr(perception, "_original_inception", refuse)
-    monkeypatch.setattr(perception.backbones, "find", refuse)
+    monkeypatch.setattr(perception.timm_models, "find", refuse)
     done = genkit("tryon", "eval", figures, "-m", "mini", "--limit", 2, "--json")
     row = done.records[0]
     assert row["fid"] is row["lpips"] is None and row["ssim"] > 0.5
@@ -45,7 +45,7 @@ def test_the_original_inception_gives_fid_its_own_name(monkeypatch):
     monkeypatch.setattr(
         original.FeatureExtractorInceptionV3, "load_state_dict", lambda *arguments: None
     )
-    monkeypatch.setattr(perception.backbones, "find", refuse)
+    monkeypatch.setattr(perception.timm_models, "find", refuse)
     tracker, pictures = (
         MetricTracker(perception.Perception(choose("cpu"))),
         torch.zeros(2, 3, 32, 32).byte(),

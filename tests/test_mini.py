@@ -19,7 +19,7 @@ from genkit.metrics.detection import check
 from genkit.mini import words
 from genkit.mini.judge import Judge
 from genkit.mini.training import __main__ as recipe
-from genkit.mini.training import scenes
+from genkit.mini.training import autoencoder, control, denoiser, detector, scenes
 from genkit.qr.structure import Level
 from genkit.runtime import training
 from genkit.runtime.models import BUILT_IN
@@ -51,7 +51,7 @@ def test_the_layout_model_alone_puts_each_animal_in_its_box(mini):
     judge, right = Judge(), []
     for seed, prompt in enumerate(prompt_sets.PromptSet.ANIMALS.prompts()[::3]):
         boxes = Planner().plan(prompt)
-        picture = dualopt(mini, prompt, boxes, seed, mixing=Mixing(Mode.LAYOUT)).image
+        picture = dualopt(mini, prompt, boxes, seed, Sampling(steps=6), Mixing(Mode.LAYOUT)).image
         right.append(
             check(judge.find, picture, [b.phrase for b in boxes], [b.box for b in boxes]).place
         )
@@ -131,6 +131,8 @@ def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monk
     monkeypatch.setattr(recipe.people.runs, "MINIATURES", tmp_path / "people")
     monkeypatch.setattr(recipe.people, "PEOPLE", (1, 1))
     monkeypatch.setattr(recipe.people, "STEPS", 4)
+    for part in (autoencoder, control, denoiser, detector):
+        monkeypatch.setattr(part, "BATCH", 2)
     for presets in (recipe.people.pg2.PRESETS, recipe.people.dior.PRESETS):
         offline = presets["small"].model_copy(update={"features": "none", "batch": 1})
         monkeypatch.setitem(presets, "small", offline)

@@ -148,7 +148,7 @@ def test_a_real_photo_is_told_that_the_miniature_knows_drawings():
 
 
 def test_eval_shows_that_the_miniature_uses_both_its_inputs(figures):
-    found = genkit("pose", "eval", figures, "-m", "mini", "--sample", 0, "--limit", 16, "--json")
+    found = genkit("pose", "eval", figures, "-m", "mini", "--sample", 0, "--limit", 8, "--json")
     l1 = {row["row"]: row["l1"] for row in found.records}
     for row in ("wrong pose", "wrong person", "copy of the source", "mean picture"):
         assert l1["model"] < l1[row] / 2
@@ -161,9 +161,12 @@ def test_the_baselines_on_ward_are_the_published_ones():
     from genkit.person.data.sets import DataChoice, open_data
 
     test = open_data(DataChoice(SHARED / "data/people/ward")).test
-    pair = [to_uint8(read_batch(test, side, (64, 128), "cpu").pictures) for side in test.pairs.T]
-    assert np.mean(image_metrics.ssim(*pair)) == pytest.approx(0.311, abs=0.001)
-    assert np.mean(image_metrics.l1(*pair)) == pytest.approx(0.140, abs=0.001)
+    pictures = to_uint8(read_batch(test, range(len(test.names)), (64, 128), "cpu").pictures)
+    batches = [pictures[some.T] for some in torch.from_numpy(test.pairs).split(50)]
+    assert np.mean([image_metrics.ssim(*pair) for pair in batches]) == pytest.approx(
+        0.311, abs=0.001
+    )
+    assert np.mean([image_metrics.l1(*pair) for pair in batches]) == pytest.approx(0.140, abs=0.001)
 
 
 @pytest.mark.parametrize(

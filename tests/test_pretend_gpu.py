@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from safetensors.torch import load_file
 
 from genkit.cli.app import app
 from genkit.person.annotator.weights import BACKBONE
 from tests.conftest import fetched, genkit
 from tests.people import JUMPING, levels, saved
-from tests.test_training import weights
 
 DRAW = "-m mini -s 1 --steps 2"
 TRAIN = "--size 32x64 --batch 2 --features none --steps 4"
@@ -69,19 +69,19 @@ def test_no_command_with_a_device_is_left_out():
     assert set(names(typer.main.get_command(app))) == {*DRAWING, *PEOPLE, "annotate"}
 
 
-def test_the_drawing_commands():
-    model = json.loads(on_second_card(DRAWING)["generate"]["out"])["model"]
+def test_every_command_runs_on_the_card(figures):
+    """In one process, since starting it costs as much as half of the commands."""
+    saved("a")
+    saved("b", JUMPING)
+    results = on_second_card(DRAWING | PEOPLE, data=figures)
+    model = json.loads(results["generate"]["out"])["model"]
     assert (model["device"], model["dtype"]) == ("cuda", "fp16")
     on_cpu = genkit("generate", "a cat", *DRAW.split(), "--device", "cpu", "--dtype", "fp32").path
     assert np.abs(levels(on_cpu) - levels(Path("cat.png"))).mean() < 0.5
-
-
-def test_the_commands_for_people(figures):
-    saved("a")
-    saved("b", JUMPING)
-    on_second_card(PEOPLE, data=figures)
     for run in ("poser", "dresser"):
-        assert all(tensor.isfinite().all() for tensor in weights(run).values())
+        assert all(
+            tensor.isfinite().all() for tensor in load_file(f"{run}/model.safetensors").values()
+        )
 
 
 @pytest.mark.hub

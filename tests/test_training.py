@@ -63,24 +63,14 @@ def test_a_run_that_is_stopped_ends_with_the_very_same_weights(figures, monkeypa
 
 
 def test_a_killed_process_resumes(figures):
-    arguments = (
-        "pose",
-        "train",
-        figures,
-        "-o",
-        "run",
-        *TINY,
-        "--steps",
-        16,
-        "--checkpoint-seconds",
-        0,
-    )
+    arguments = "pose", "train", figures, "-o", "run", *TINY, "--steps", 8
+    arguments += "--checkpoint-seconds", 0
     with subprocess.Popen([sys.executable, "-m", "genkit", *map(str, arguments)]) as process:
         while process.poll() is None and not [*Path().glob("run/samples/*.png")]:
             time.sleep(0.01)
         process.kill()
     assert "Resuming" in genkit(*arguments).ok.err
-    train("pose", figures, "whole", "--steps", 16)
+    train("pose", figures, "whole", "--steps", 8)
     assert same("run", "whole") and not [*Path("run").rglob("*.partial")]
 
 

@@ -270,7 +270,9 @@ def test_options_of_the_other_back_end_are_refused():
 
 
 def test_eval_scores_the_warp(figures):
-    rows = genkit("tryon", "eval", figures, "--limit", 6, "--json").records
+    answers = Path(shutil.copytree(figures, "data"), "figures-answers-test.csv")
+    answers.write_text("\n".join(answers.read_text().splitlines()[:2]))  # one shows that it runs
+    rows = genkit("tryon", "eval", "data", "--limit", 6, "--json").records
     model, pasted, unchanged = (row for row in rows if row["task"] == "swapped top")
     assert model["donors_colour"] == 1 and unchanged["donors_colour"] == 0
     assert model["old_remaining"] < 0.1 < pasted["old_remaining"] < unchanged["old_remaining"] == 1

@@ -1,18 +1,21 @@
-"""ImageNet networks from timm, found as any other model is."""
+"""ImageNet networks from timm, which is slow to import and so is imported only for one."""
 
 from pathlib import Path
 from typing import Any
 
-import timm
 from torch import Tensor
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.runtime.errors import InputError
 from genkit.runtime.models import without_a_miniature
 
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 def find(name: str) -> tuple[str, Path]:
     """The architecture and the weights of a hub id or folder, such as timm/vgg16.tv_in1k."""
+    import timm
+
     with without_a_miniature():
         checkpoint = open_checkpoint(name)
     architecture = checkpoint.config("config.json").get("architecture")
@@ -23,6 +26,8 @@ def find(name: str) -> tuple[str, Path]:
 
 
 def create(architecture: str, weights: Path | None = None, **options: Any) -> Any:
+    import timm
+
     stored = {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights)}}
     try:
         return timm.create_model(architecture, **(stored if weights else {}), **options).eval()
@@ -32,5 +37,5 @@ def create(architecture: str, weights: Path | None = None, **options: Any) -> An
 
 def imagenet_normalize(pictures: Tensor) -> Tensor:
     """From 0 to 1, to ImageNet's zero mean and unit variance."""
-    mean = pictures.new_tensor(timm.data.IMAGENET_DEFAULT_MEAN)[:, None, None]
-    return (pictures - mean) / pictures.new_tensor(timm.data.IMAGENET_DEFAULT_STD)[:, None, None]
+    mean, std = (pictures.new_tensor(values)[:, None, None] for values in (_MEAN, _STD))
+    return (pictures - mean) / std

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
 
+from genkit.metrics.timm_models import imagenet_normalize
+
 PATCH, WIDTH = 14, 384
 LAYERS = (4, 8, 12)  # whose outputs the head reads
 _HEADS = 6
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Dinov2:
@@ -32,9 +33,8 @@ class Dinov2:
     def _embed(self, pictures: Tensor, grid: tuple[int, int]) -> Tensor:
         size = grid[0] * PATCH, grid[1] * PATCH
         pixels = F.interpolate(pictures, size, mode="bilinear", antialias=True)
-        mean, std = (pixels.new_tensor(values)[:, None, None] for values in (_MEAN, _STD))
         projection = self._pair("embeddings.patch_embeddings.projection")
-        patches = F.conv2d(((pixels - mean) / std).to(self._dtype), *projection, stride=PATCH)
+        patches = F.conv2d(imagenet_normalize(pixels).to(self._dtype), *projection, stride=PATCH)
         positions = self._weights["embeddings.position_embeddings"]
         side = math.isqrt(positions.shape[1])
         square = positions[:, 1:].mT.unflatten(2, (side, side))
