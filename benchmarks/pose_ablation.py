@@ -28,14 +28,12 @@ def train_with_the_same_g1(data, settings, job):
     """The variants differ only after the first stage, so it need not be run three times."""
 
     def build(hardware):
-        lesson = training.PG2Training(
-            data, settings, hardware, find_timm_weights(settings.features)
-        )
+        pg2 = training.PG2Training(data, settings, hardware, find_timm_weights(settings.features))
         trained = weights.read(WORK / "whole" / runs.WEIGHTS)
-        lesson.model.g1.load_state_dict({k[3:]: v for k, v in trained.items() if k[:3] == "g1."})
-        course = lesson.course()
-        coarse, refinement = course.stages
-        return replace(course, stages=[replace(coarse, step=lambda batch: iter(())), refinement])
+        pg2.model.g1.load_state_dict({k[3:]: v for k, v in trained.items() if k[:3] == "g1."})
+        spec = pg2.spec()
+        coarse, refinement = spec.stages
+        return replace(spec, stages=[replace(coarse, step=lambda batch: iter(())), refinement])
 
     trainer.train(build, job.config("pose", settings, data, settings.steps), job)
 
@@ -53,8 +51,8 @@ def show(name, scores):
 
 if __name__ == "__main__":
     ward = open_data(DataChoice(SHARED / "data/people/ward"))
-    standing = training.train(ward, WHOLE, Job(WORK / "whole"))
-    print(f"{standing.steps}, {standing.seconds_loading / standing.seconds:.1%} of it loading")
+    state = training.train(ward, WHOLE, Job(WORK / "whole"))
+    print(f"{state.steps}, {state.seconds_loading / state.seconds:.1%} of it loading")
     networks = Perception(choose(), Inception.TORCHVISION)
     row("Output", *COLUMNS)
     for scores in measured(WORK / "whole", ward, networks):

@@ -25,7 +25,7 @@ def scores(data, safe, seed, perception):
     job = Job(WORK / f"{safe}-{seed}", steps=STEPS, seed=seed)
     training.train(data, PRESETS[Preset.SMALL].model_copy(update={"safe": safe}), job)
     model = TryOnModel.load(runs.open_run(str(job.folder), "tryon"), choose())
-    return evaluation.redrawn(model, data, perception, sample=PAIRS, most=PAIRS)[0]
+    return evaluation.redrawn(model, data, perception, sample=PAIRS, limit=PAIRS)[0]
 
 
 if __name__ == "__main__":

@@ -60,8 +60,8 @@ def with_tops():
     return wearers, [name for name in wearers if Part.JACKET not in worn[name]]
 
 
-def pairs_of(wearers, donors, count, dice):
-    pairs = zip(dice.choice(wearers, 3 * count), dice.choice(donors, 3 * count), strict=True)
+def pairs_of(wearers, donors, count, rng):
+    pairs = zip(rng.choice(wearers, 3 * count), rng.choice(donors, 3 * count), strict=True)
     return [(str(one), str(other)) for one, other in pairs if one != other][:count]
 
 
@@ -74,9 +74,9 @@ def dressed(wearer, donor, part=Part.TOP):
 
 def pairs(folder, seed):
     """Each is the wearer, the garment and the result, at full size."""
-    dice, (wearers, donors) = np.random.default_rng(int(seed)), with_tops()
-    worn = [(one, DATA.path(other)) for one, other in pairs_of(wearers, donors, 40, dice)]
-    flat = zip(dice.choice(wearers, 20), dice.choice(GARMENTS, 20, replace=False), strict=True)
+    rng, (wearers, donors) = np.random.default_rng(int(seed)), with_tops()
+    worn = [(one, DATA.path(other)) for one, other in pairs_of(wearers, donors, 40, rng)]
+    flat = zip(rng.choice(wearers, 20), rng.choice(GARMENTS, 20, replace=False), strict=True)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number, (wearer, donor) in enumerate([*worn, *flat], 1):
         kinds = {"pants": Part.BOTTOM, "skirt": Part.BOTTOM, "outwear": Part.JACKET}
@@ -104,13 +104,13 @@ def cloth_measures():
     chosen = pairs_of(*with_tops(), 150, np.random.default_rng(0))
     for wearer, donor in ((labelled(a), labelled(b)) for a, b in chosen):
         try:
-            fitting = dressed(wearer.name, DATA.path(donor.name))
+            result = dressed(wearer.name, DATA.path(donor.name))
         except GenkitError:
             refused += 1
             continue
-        made, top = fitting.picture.image, donor.parts() == Part.TOP
+        made, top = result.picture.image, donor.parts() == Part.TOP
         before = tryon.fine_contrast(donor.image, top, tryon.torso_length(donor))
-        after = tryon.fine_contrast(made, fitting.parts == Part.TOP, tryon.torso_length(wearer))
+        after = tryon.fine_contrast(made, result.parts == Part.TOP, tryon.torso_length(wearer))
         if before and before > tryon.PATTERNED and after is not None:
             ratios.append(after / before)
         # The skirt of a dress stays, by design.
@@ -149,7 +149,7 @@ def cloth_measures():
 
 def arms():
     """How much of the angle between each arm bone and the asked one is closed, by BlazePose."""
-    dice, judge = np.random.default_rng(0), BlazePose(os.environ["BLAZEPOSE"])
+    rng, judge = np.random.default_rng(0), BlazePose(os.environ["BLAZEPOSE"])
     front = [name for name in POSES if Body.of(POSES[name], name).facing > 0.8]
 
     def bones(points):
@@ -158,15 +158,15 @@ def arms():
 
     def lifted():
         return FigurePose(
-            arms=[(dice.uniform(20, 70), dice.uniform(-20, 110)) for _ in "rl"]
+            arms=[(rng.uniform(20, 70), rng.uniform(-20, 110)) for _ in "rl"]
         ).points()
 
     cases = {
         "Another photo's pose": [
             (a, estimated(DATA.path(b)).points, POSES[b])
-            for a, b in pairs_of(front, front, 60, dice)
+            for a, b in pairs_of(front, front, 60, rng)
         ],
-        "Lifted arms": [(str(name), (pose := lifted()), pose) for name in dice.choice(front, 30)],
+        "Lifted arms": [(str(name), (pose := lifted()), pose) for name in rng.choice(front, 30)],
     }
     for title, some in cases.items():
         angles, faces, refused = [], [], 0

@@ -178,10 +178,14 @@ def test_real_keypoint_models_agree_with_the_data_set(name):
         fetched(name)
     model = keypoint_models.load(name, Estimators().hardware)
     test = open_data(DataChoice(CCP), with_parses=True).test
-    for picture, parse, shares in zip(test.pictures[:10], test.parses, test.shares, strict=False):
+    for picture, parse, norm_points in zip(
+        test.pictures[:10], test.parses, test.norm_points, strict=False
+    ):
         points = model(Image.open(picture), Image.open(parse).getbbox())
         assert (
-            np.nanmedian(np.linalg.norm(points - keypoints.denormalize(shares, (176, 256)), axis=1))
+            np.nanmedian(
+                np.linalg.norm(points - keypoints.denormalize(norm_points, (176, 256)), axis=1)
+            )
             < 5
         )
 
@@ -192,7 +196,7 @@ def test_the_real_parser_agrees_with_the_data_set():
     fetched(SEGFORMER)
     test = open_data(DataChoice(CCP), with_parses=True).test
     parse = Estimators(parser=SEGFORMER).parse(
-        Image.open(test.pictures[2]), keypoints.denormalize(test.shares[2], (176, 256)), ""
+        Image.open(test.pictures[2]), keypoints.denormalize(test.norm_points[2], (176, 256)), ""
     )
     found, real = (
         parses.parts_of(p) == parses.Part.BOTTOM
