@@ -21,13 +21,13 @@ from scipy import ndimage
 
 from benchmarks.annotator import CCP, twelve_megapixels
 from benchmarks.measuring import GENKIT, measure, row
-from genkit.mini.figures.stances import Stance
+from genkit.mini.figures.figure import FigurePose
 from genkit.person import parses, photos
-from genkit.person.annotator.ccp import Ccp
+from genkit.person.annotator.ccp import CcpDataset
 from genkit.person.dior.wardrobe import Layer, plan_outfit
 from genkit.person.estimators import Estimators
-from genkit.person.evaluation import cloth
-from genkit.person.joint_models import BlazePose
+from genkit.person.evaluation import tryon
+from genkit.person.keypoint_models import BlazePose
 from genkit.person.keypoints import Pose
 from genkit.person.parses import Label, Part
 from genkit.person.posing import Poses
@@ -37,7 +37,7 @@ from genkit.runtime import cache, progress
 from genkit.runtime.errors import GenkitError
 from tests.random_models import SHARED
 
-DATA = Ccp(CCP, os.environ.get("SPLIT", "test"))
+DATA = CcpDataset(CCP, os.environ.get("SPLIT", "test"))
 POSES = DATA.poses()
 # The even-numbered garments were used in building the warp.
 GARMENTS = [p for p in sorted((SHARED / "data/garments").glob("*.jpg")) if int(p.stem[-2:]) % 2]
@@ -60,8 +60,8 @@ def with_tops():
     return wearers, [name for name in wearers if Part.JACKET not in worn[name]]
 
 
-def pairs_of(wearers, donors, count, dice):
-    pairs = zip(dice.choice(wearers, 3 * count), dice.choice(donors, 3 * count), strict=True)
+def pairs_of(wearers, donors, count, rng):
+    pairs = zip(rng.choice(wearers, 3 * count), rng.choice(donors, 3 * count), strict=True)
     return [(str(one), str(other)) for one, other in pairs if one != other][:count]
 
 
@@ -74,9 +74,9 @@ def dressed(wearer, donor, part=Part.TOP):
 
 def pairs(folder, seed):
     """Each is the wearer, the garment and the result, at full size."""
-    dice, (wearers, donors) = np.random.default_rng(int(seed)), with_tops()
-    worn = [(one, DATA.path(other)) for one, other in pairs_of(wearers, donors, 40, dice)]
-    flat = zip(dice.choice(wearers, 20), dice.choice(GARMENTS, 20, replace=False), strict=True)
+    rng, (wearers, donors) = np.random.default_rng(int(seed)), with_tops()
+    worn = [(one, DATA.path(other)) for one, other in pairs_of(wearers, donors, 40, rng)]
+    flat = zip(rng.choice(wearers, 20), rng.choice(GARMENTS, 20, replace=False), strict=True)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number, (wearer, donor) in enumerate([*worn, *flat], 1):
         kinds = {"pants": Part.BOTTOM, "skirt": Part.BOTTOM, "outwear": Part.JACKET}
@@ -104,14 +104,14 @@ def cloth_measures():
     chosen = pairs_of(*with_tops(), 150, np.random.default_rng(0))
     for wearer, donor in ((labelled(a), labelled(b)) for a, b in chosen):
         try:
-            fitting = dressed(wearer.name, DATA.path(donor.name))
+            result = dressed(wearer.name, DATA.path(donor.name))
         except GenkitError:
             refused += 1
             continue
-        made, top = fitting.picture.image, donor.parts() == Part.TOP
-        before = cloth.fine_contrast(donor.image, top, cloth.torso_length(donor))
-        after = cloth.fine_contrast(made, fitting.parts == Part.TOP, cloth.torso_length(wearer))
-        if before and before > cloth.PATTERNED and after is not None:
+        made, top = result.picture.image, donor.parts() == Part.TOP
+        before = tryon.fine_contrast(donor.image, top, tryon.torso_length(donor))
+        after = tryon.fine_contrast(made, result.parts == Part.TOP, tryon.torso_length(wearer))
+        if before and before > tryon.PATTERNED and after is not None:
             ratios.append(after / before)
         # The skirt of a dress stays, by design.
         old = plan_outfit(wearer, [Layer(Part.TOP, donor)]).wearer.parts() == Part.TOP
@@ -119,17 +119,17 @@ def cloth_measures():
             np.asarray(p.image)[mask].mean(axis=0) for p, mask in ((wearer, old), (donor, top))
         ]
         if np.linalg.norm(np.subtract(*colours)) > 50:
-            left.append(cloth.remaining(made, wearer.image, old))
+            left.append(tryon.remaining(made, wearer.image, old))
         same = (np.asarray(made) == np.asarray(wearer.image)).all(axis=-1)
         rows = np.arange(made.height)[:, None]
         face = (wearer.parse == Label.FACE) & (
-            rows < wearer.points[0, 1] + 0.1 * cloth.torso_length(wearer)
+            rows < wearer.points[0, 1] + 0.1 * tryon.torso_length(wearer)
         )
-        far = ndimage.distance_transform_edt(wearer.parse == 0) > 0.5 * cloth.torso_length(wearer)
+        far = ndimage.distance_transform_edt(wearer.parse == 0) > 0.5 * tryon.torso_length(wearer)
         kept.append(
             [same[m].mean() if m.any() else 1 for m in (face, wearer.parse == Label.HAIR, far)]
         )
-    low, high = cloth.CONTRAST_KEPT
+    low, high = tryon.CONTRAST_KEPT
     row("Pairs", len(chosen), "refused", refused)
     row(
         "Fine contrast kept",
@@ -149,7 +149,7 @@ def cloth_measures():
 
 def arms():
     """How much of the angle between each arm bone and the asked one is closed, by BlazePose."""
-    dice, judge = np.random.default_rng(0), BlazePose(os.environ["BLAZEPOSE"])
+    rng, judge = np.random.default_rng(0), BlazePose(os.environ["BLAZEPOSE"])
     front = [name for name in POSES if Body.of(POSES[name], name).facing > 0.8]
 
     def bones(points):
@@ -157,14 +157,16 @@ def arms():
         return z[[3, 4, 6, 7]] - z[[2, 3, 5, 6]]
 
     def lifted():
-        return Stance(arms=[(dice.uniform(20, 70), dice.uniform(-20, 110)) for _ in "rl"]).points()
+        return FigurePose(
+            arms=[(rng.uniform(20, 70), rng.uniform(-20, 110)) for _ in "rl"]
+        ).points()
 
     cases = {
         "Another photo's pose": [
             (a, estimated(DATA.path(b)).points, POSES[b])
-            for a, b in pairs_of(front, front, 60, dice)
+            for a, b in pairs_of(front, front, 60, rng)
         ],
-        "Lifted arms": [(str(name), (pose := lifted()), pose) for name in dice.choice(front, 30)],
+        "Lifted arms": [(str(name), (pose := lifted()), pose) for name in rng.choice(front, 30)],
     }
     for title, some in cases.items():
         angles, faces, refused = [], [], 0
@@ -197,7 +199,7 @@ def arms():
 
 def face_likeness(photo, made):
     """The best correlation of the photo's face with any place in the result, turned up to 20°."""
-    (x, y), half = photo.points[0], 0.11 * cloth.torso_length(photo)
+    (x, y), half = photo.points[0], 0.11 * tryon.torso_length(photo)
     box = x - half, y - half, x + half, y + half
     turned = (
         photo.image.rotate(a, Image.Resampling.BICUBIC, center=(x, y)).crop(box)

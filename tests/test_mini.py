@@ -18,8 +18,10 @@ from genkit.dualopt.settings import Mixing, Mode
 from genkit.metrics.detection import check
 from genkit.mini import words
 from genkit.mini.judge import Judge
-from genkit.mini.training import loop, scenes, sprites
+from genkit.mini.training import __main__ as recipe
+from genkit.mini.training import autoencoder, control, denoiser, detector, scenes
 from genkit.qr.structure import Level
+from genkit.runtime import training
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit
 from tests.test_qr_symbol import plain
@@ -39,14 +41,17 @@ def test_it_is_small_and_knows_the_benchmark(mini):
 
 def test_the_headline_picture_has_its_cat_and_rabbit():
     picture = Image.open(genkit("dualopt", "a cat and a rabbit", "-m", "mini", "-s", 1).path)
-    assert [s.subject for s in sorted(Judge().see(picture), key=lambda s: s.x)] == ["cat", "rabbit"]
+    assert [s.subject for s in sorted(Judge().detect(picture), key=lambda s: s.x)] == [
+        "cat",
+        "rabbit",
+    ]
 
 
 def test_the_layout_model_alone_puts_each_animal_in_its_box(mini):
     judge, right = Judge(), []
     for seed, prompt in enumerate(prompt_sets.PromptSet.ANIMALS.prompts()[::3]):
         boxes = Planner().plan(prompt)
-        picture = dualopt(mini, prompt, boxes, seed, mixing=Mixing(Mode.LAYOUT)).image
+        picture = dualopt(mini, prompt, boxes, seed, Sampling(steps=6), Mixing(Mode.LAYOUT)).image
         right.append(
             check(judge.find, picture, [b.phrase for b in boxes], [b.box for b in boxes]).place
         )
@@ -79,21 +84,21 @@ def test_the_vae_carries_qr_modules(mini):
 @pytest.fixture
 def font():
     try:
-        sprites.sprite("cat", None, 16)
+        scenes.sprite("cat", None, 16)
     except OSError:
-        pytest.skip(f"{sprites.FONT} is not installed")
+        pytest.skip(f"{scenes.FONT} is not installed")
 
 
 def test_the_judge_is_right_on_unseen_scenes_and_sees_nothing_in_a_blur(font):
     judge, rng, right, fooled = Judge(), Random("held out"), [], []
     for _ in range(100):
         scene = scenes.random_scene(rng, off_grid=True)
-        picture = to_image(scenes.paint(scene)[None] / 2 + 0.5)
+        picture = to_image(scenes.render(scene)[None] / 2 + 0.5)
         right.append(
-            sorted(s.subject for s in judge.see(picture))
+            sorted(s.subject for s in judge.detect(picture))
             == sorted(f.subject for f in scene.figures)
         )
-        fooled.append(bool(judge.see(picture.resize((7, 7), Image.Resampling.BOX))))
+        fooled.append(bool(judge.detect(picture.resize((7, 7), Image.Resampling.BOX))))
     assert np.mean(right) >= 0.95 and np.mean(fooled) <= 0.05
 
 
@@ -108,10 +113,10 @@ def test_training_resumes_exactly(monkeypatch):
                 raise KeyboardInterrupt
             return {"loss": (network(torch.randn(1, 16, 4, 4)) - rng.random()).square().mean()}
 
-        loop.train(network, losses, loop.Schedule(6, 0.1), Path(path))
+        recipe.train(network, losses, recipe.Schedule(6, 0.1), Path(path))
         return network.weight
 
-    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(training, "_CHECKPOINT_EVERY", 2)
     Path("other").mkdir()
     with pytest.raises(KeyboardInterrupt):
         trained("run.pt", fail_at=4)
@@ -119,16 +124,15 @@ def test_training_resumes_exactly(monkeypatch):
 
 
 def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monkeypatch):
-    from genkit.mini.training import __main__ as recipe
-
+    schedule = recipe.Schedule
     monkeypatch.setattr(recipe, "BUILT_IN", tmp_path)
     monkeypatch.setattr(recipe.judge, "WEIGHTS", tmp_path / "judge.safetensors")
-    monkeypatch.setattr(
-        recipe, "Schedule", lambda steps, *rest, **more: loop.Schedule(1, *rest, **more)
-    )
+    monkeypatch.setattr(recipe, "Schedule", lambda steps, *rest, **more: schedule(1, *rest, **more))
     monkeypatch.setattr(recipe.people.runs, "MINIATURES", tmp_path / "people")
     monkeypatch.setattr(recipe.people, "PEOPLE", (1, 1))
     monkeypatch.setattr(recipe.people, "STEPS", 4)
+    for part in (autoencoder, control, denoiser, detector):
+        monkeypatch.setattr(part, "BATCH", 2)
     for presets in (recipe.people.pg2.PRESETS, recipe.people.dior.PRESETS):
         offline = presets["small"].model_copy(update={"features": "none", "batch": 1})
         monkeypatch.setitem(presets, "small", offline)
@@ -136,7 +140,7 @@ def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monk
         save(tmp_path)
     options = "--controlnet", "./mini-controlnet", "-m", "./mini-night", "--steps", 1
     assert genkit("qrart", "--url", "a", "--prompt", "a cat", *options).path.exists()
-    assert Judge(tmp_path / "judge.safetensors").see(Image.new("RGB", (64, 64))) == []
+    assert Judge(tmp_path / "judge.safetensors").detect(Image.new("RGB", (64, 64))) == []
     photo = "figures/train/id00000000_0.png"
     for method in ("pose", "tryon"):
         assert genkit(method, "run", photo, "--pose", photo, "-m", f"people/{method}").ok

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from genkit.mini.figures.stances import Stance
+from genkit.mini.figures.figure import FigurePose
 from genkit.person import keypoints, parses
 from genkit.person.estimators import Estimators
-from genkit.person.evaluation import cloth
+from genkit.person.evaluation import tryon
 from genkit.person.keypoints import Pose, write_pose
 from genkit.person.parses import Label, Part
 from genkit.person.warp import backend
@@ -33,7 +33,7 @@ from tests.people import (
 
 CHEST, HIP = STANDING.on_torso(0, 0.6), STANDING.on_torso(0, 0.05)
 FOREARM, SHIN = (sum(limb[1:]) / 2 for limb in (STANDING.arm(1), STANDING.leg(1)))
-OPEN_ARMS = Stance(arms=((35, 10), (35, 10)))
+OPEN_ARMS = FigurePose(arms=((35, 10), (35, 10)))
 SKIN = look().skin
 
 
@@ -53,7 +53,7 @@ def test_the_old_top_goes_and_the_rest_is_the_photos_own(scale):
     grain = np.random.default_rng(0).integers(-4, 5, (*size[::-1], 3))
     photo = (levels(wearer.image.resize(size)) + grain).clip(0, 255)
     Image.fromarray(photo.astype(np.uint8)).save("a.png")
-    made, parts = run("--top", "b.png").path, parses.resized(wearer.parts(), size)
+    made, parts = run("--top", "b.png").path, parses.resize(wearer.parts(), size)
     changed = (levels(made) != photo).any(-1)
     assert is_near(colour_at(made, CHEST), GREEN)
     assert share_of(made, RED) < 0.02 * share_of(Path("a.png"), RED)
@@ -66,13 +66,13 @@ def test_stripes_keep_their_contrast_and_old_ones_leave_no_print():
     wearer, donor = saved("a", top=GREEN), saved("b", OPEN_ARMS, top=garment(RED, "stripes"))
     made = Image.open(run("--top", "b.png").path)
     after, before = (
-        cloth.fine_contrast(image, of.parts() == Part.TOP, cloth.torso_length(of))
+        tryon.fine_contrast(image, of.parts() == Part.TOP, tryon.torso_length(of))
         for image, of in ((made, wearer), (donor.image, donor))
     )
     assert 0.7 < after / before < 1.4
     plain = Image.open(genkit("tryon", "run", "b.png", "--top", "a.png").path)
     trunk = ndimage.binary_erosion(donor.parts() == Part.TOP, iterations=5)
-    assert cloth.fine_contrast(plain, trunk, cloth.torso_length(donor)) < 0.1 * before
+    assert tryon.fine_contrast(plain, trunk, tryon.torso_length(donor)) < 0.1 * before
 
 
 def test_the_new_top_is_lit_as_the_wearer_is():
@@ -159,7 +159,7 @@ def laid_flat(monkeypatch):
     """Saves a garment with its parse, and has the annotator find nobody in it."""
 
     def nobody(self, image, name):
-        raise keypoints.Nobody(name)
+        raise keypoints.NoPersonError(name)
 
     monkeypatch.setattr(Estimators, "keypoints", nobody)
 
@@ -259,7 +259,7 @@ def test_animations_batches_and_sheets_work_and_replay(monkeypatch):
     for picture in (walk, made):
         assert genkit("replay", picture, "--json").record["identical"]
     assert "--no-check" in genkit("replay", made, "--dry-run").out
-    monkeypatch.setattr(backend, "MOST_ANIMATED_PIXELS", 2 * 176 * 256)
+    monkeypatch.setattr(backend, "MAX_ANIMATED_PIXELS", 2 * 176 * 256)
     genkit("pose", "run", "a.png", "--pose", "walk").refused("limit is 2 poses")
 
 
@@ -270,7 +270,9 @@ def test_options_of_the_other_back_end_are_refused():
 
 
 def test_eval_scores_the_warp(figures):
-    rows = genkit("tryon", "eval", figures, "--limit", 6, "--json").records
+    answers = Path(shutil.copytree(figures, "data"), "figures-answers-test.csv")
+    answers.write_text("\n".join(answers.read_text().splitlines()[:2]))  # one shows that it runs
+    rows = genkit("tryon", "eval", "data", "--limit", 6, "--json").records
     model, pasted, unchanged = (row for row in rows if row["task"] == "swapped top")
     assert model["donors_colour"] == 1 and unchanged["donors_colour"] == 0
     assert model["old_remaining"] < 0.1 < pasted["old_remaining"] < unchanged["old_remaining"] == 1
@@ -278,9 +280,9 @@ def test_eval_scores_the_warp(figures):
 
 def test_a_blur_loses_fine_contrast():
     donor = saved("a", top=garment(RED, "stripes"))
-    top, torso = donor.parts() == Part.TOP, cloth.torso_length(donor)
+    top, torso = donor.parts() == Part.TOP, tryon.torso_length(donor)
     smeared = donor.image.resize((22, 32)).resize(donor.image.size)
-    assert cloth.fine_contrast(smeared, top, torso) < 0.2 * cloth.fine_contrast(
+    assert tryon.fine_contrast(smeared, top, torso) < 0.2 * tryon.fine_contrast(
         donor.image, top, torso
     )
 

@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from genkit.checkpoint.model import Checkpoint
 from genkit.diffusion.opening import SAFETY_CHECKER
 from genkit.diffusion.settings import ModelChoice, Sampling
@@ -17,13 +19,16 @@ from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.planners import rules
 from genkit.dualopt.prompt_sets import PromptSet
 from genkit.dualopt.settings import Mixing
-from genkit.runtime import models, progress
+from genkit.runtime import models, progress, versioned_json
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import Destination, slug
-from genkit.runtime.recipe import parse_recipe
 
 FORMAT_VERSION = 1
 _SETTINGS_FILE = "benchmark.json"
+
+
+class _SettingsFile(BaseModel, extra="allow"):
+    version: int = FORMAT_VERSION
 
 
 def seed_for(prompt: str, seed: int) -> int:
@@ -43,12 +48,8 @@ class Suite:
     ) -> list[Path]:
         """Each picture, or the note that it was flagged."""
         jobs = {
-            self.folder / kind / slug(mixing.label) / f"{slug(prompt)}-{seed}.png": (
-                prompt,
-                mixing,
-                seed,
-            )
-            for kind, mixing in itertools.product(sets, mixings)
+            self.folder / kind / slug(mix.label) / f"{slug(prompt)}-{seed}.png": (prompt, mix, seed)
+            for kind, mix in itertools.product(sets, mixings)
             for prompt, seed in itertools.product(kind.prompts(), seeds)
         }
         if self.folder.exists() and not self.folder.is_dir():
@@ -59,7 +60,7 @@ class Suite:
             return replace(self, sampling=as_begun).draw(sets, mixings, seeds)
         checkpoint = open_grounded(self.choice, self.grounding)
         settings = self._settings(checkpoint)
-        resumes = self._resumes(settings)
+        resumes = self._resumes(earlier, settings)
         left = {path: job for path, job in jobs.items() if not self._is_done(path)}
         if left:
             from genkit.diffusion.model import Model
@@ -75,13 +76,13 @@ class Suite:
                 for path, (prompt, mixing, seed) in left.items():
                     boxes, own_seed = rules.plan(prompt, width / height), seed_for(prompt, seed)
                     try:
-                        made = dualopt(
+                        result = dualopt(
                             model, prompt, boxes, own_seed, self.sampling, mixing, self.grounding
                         )
                     except FlaggedError:
                         flagged.mark(path, f"{model.name} {mixing.label}")
                     else:
-                        Destination(str(path), force=True).file(path.name).write(made.save)
+                        Destination(str(path), force=True).file(path.name).write(result.save)
                         flagged.note_for(path).unlink(missing_ok=True)
                     advance(1)
         return [path if _is_drawn(path) else flagged.note_for(path) for path in jobs]
@@ -103,10 +104,10 @@ class Suite:
 
     def _earlier(self) -> dict[str, Any] | None:
         path = self.folder / _SETTINGS_FILE
-        return parse_recipe(path.read_text(errors="replace"), path) if path.is_file() else None
+        return versioned_json.read(_SettingsFile, path).model_dump() if path.is_file() else None
 
-    def _resumes(self, settings: dict[str, Any]) -> bool:
-        if (earlier := self._earlier()) is None:
+    def _resumes(self, earlier: dict[str, Any] | None, settings: dict[str, Any]) -> bool:
+        if earlier is None:
             if any((self.folder / kind).exists() for kind in PromptSet):
                 raise InputError(
                     f"{self.folder} has pictures and no {_SETTINGS_FILE}. Use another folder."

@@ -9,7 +9,7 @@ from genkit.dualopt.planners import lexicon
 
 
 @dataclass(frozen=True)
-class Noun:
+class NounPhrase:
     """Word positions: in "two big cups of tea", `first` is two, `start` big, `head` cups."""
 
     first: int
@@ -37,17 +37,17 @@ class Sentence:
     def is_plural(self, position: int) -> bool:
         return english.singular(self[position]) != self[position]
 
-    def one_of(self, noun: Noun) -> str:
+    def one_of(self, noun: NounPhrase) -> str:
         """The phrase for one of them, in the user's own spelling: "a big cup of tea"."""
         head, text = self._found[noun.head], self._text
         name = text[self._found[noun.start].start() : head.start()]
         name += english.singular(head[0]) if self.is_plural(noun.head) else head[0]
         name += text[head.end() : self._found[noun.end - 1].end()]
-        if self[noun.head] in english.ONE_THING:
+        if self[noun.head] in english.PLURAL_ONLY:
             return name
         return ("an " if name[0].lower() in "aeiou" else "a ") + name
 
-    def nouns(self) -> Iterator[Noun]:
+    def nouns(self) -> Iterator[NounPhrase]:
         first = 0
         while first < len(self):
             start, count = self._determiner(first)
@@ -62,7 +62,7 @@ class Sentence:
             if end == start:
                 first = max(start, first + 1)
                 continue
-            noun = Noun(first, start, end - 1, self._past_contents(end), count)
+            noun = NounPhrase(first, start, end - 1, self._past_contents(end), count)
             yield noun
             first = noun.end + (
                 self._is_verb(noun.end) or (self.is_plural(noun.end) and self._is_content(noun.end))
@@ -74,11 +74,8 @@ class Sentence:
         while True:
             word, of = self[position], self[position + 1] == "of"
             if self._is_count(position):
-                number = (
-                    int(word)
-                    if word.isdecimal()
-                    else sum(english.NUMBERS[part] for part in word.split("-"))
-                )
+                parts = word.split("-")
+                number = int(word) if word.isdecimal() else sum(english.NUMBERS[p] for p in parts)
                 count = number * (count or 1) if word in ("dozen", "hundred") else number
             elif (
                 word in lexicon.VAGUE_COUNTS
@@ -88,7 +85,7 @@ class Sentence:
                 position += of
                 head = self[self._end_of_noun(position + 1, introduced=True) - 1]
                 pairs = (count or 1) if word == "pair" else 1
-                count = pairs * (1 if head in english.ONE_THING else lexicon.VAGUE_COUNTS[word])
+                count = pairs * (1 if head in english.PLURAL_ONLY else lexicon.VAGUE_COUNTS[word])
             elif word in ("a", "an"):
                 count = 1
             elif word not in lexicon.DETERMINERS:
@@ -99,11 +96,8 @@ class Sentence:
         """In "a 3 year old boy" and "a 1967 car", the number counts nothing."""
         word = self[position]
         is_number = word.isdecimal() or all(part in english.NUMBERS for part in word.split("-"))
-        describes = self[position - 1] in ("a", "an") and word not in (
-            "dozen",
-            "hundred",
-            "thousand",
-        )
+        is_unit = word in ("dozen", "hundred", "thousand")
+        describes = self[position - 1] in ("a", "an") and not is_unit
         return is_number and not describes and not re.fullmatch(r"(18|19|20)\d\d", word)
 
     def _is_content(self, position: int) -> bool:
@@ -130,12 +124,8 @@ class Sentence:
         if not self._is_content(position) or english.singular(word) in lexicon.NOUNS:
             return False
         # "The cat sleeps" ends in a verb, and "a bus stand" does not.
-        acts = self.is_plural(position) != self.is_plural(position - 1) or following not in (
-            "",
-            ",",
-            ".",
-            "and",
-        )
+        is_last = following in ("", ",", ".", "and")
+        acts = self.is_plural(position) != self.is_plural(position - 1) or not is_last
         return (
             self._is_participle(position)
             or word in lexicon.PAST_TENSES

@@ -17,20 +17,21 @@ from torch import Tensor
 
 from genkit.person import parses
 from genkit.person.annotator import weights
-from genkit.person.annotator.ccp import UNLABELLED, Ccp
+from genkit.person.annotator.augmentation import Augmenter, Example
+from genkit.person.annotator.ccp import UNLABELLED, CcpDataset
 from genkit.person.annotator.dinov2 import Dinov2
-from genkit.person.annotator.head import CELL, CLASSES, JOINT_STRIDE, PARSE_STRIDE, Head
-from genkit.person.annotator.views import View, Viewer
+from genkit.person.annotator.head import CLASSES, JOINT_STRIDE, PARSE_STRIDE, PATCH_STRIDE, Head
 from genkit.person.photos import Photo
 from genkit.runtime.device import Hardware, choose
 from genkit.runtime.optimiser import Optimiser
+from genkit.runtime.training import Losses, fit
 
 # Views of each kind, at `--views 1`.
 _VIEWS = {"whole": 2200, "half_length": 1000, "distant": 600, "no_wearer": 300, "posed": 800}
-_BATCH, _RATE, _WARM_UP, _SAVE_EVERY = 4, 2e-3, 60, 200
+_BATCH, _LR, _WARMUP_STEPS = 4, 2e-3, 60
 _JOINT_WEIGHT, _JOINT_SIGMA = 0.02, 1.3  # the latter in cells of the heatmap
 _AS_CLASS = {"glove": "leftarm", "jumpsuits": "dress"}
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("genkit.annotator")  # `__name__` is `__main__` here
 
 
 def _class_of_label() -> np.ndarray:
@@ -40,7 +41,7 @@ def _class_of_label() -> np.ndarray:
     return table
 
 
-def encode_views(data: Ccp, folder: Path, share: float, hardware: Hardware) -> list[Path]:
+def encode_views(data: CcpDataset, folder: Path, share: float, hardware: Hardware) -> list[Path]:
     backbone = Dinov2(weights.backbone_file(), hardware.device, hardware.dtype)
     poses, files = list(data.poses().items()), []
     for code, (kind, count) in enumerate(_VIEWS.items()):
@@ -48,22 +49,22 @@ def encode_views(data: Ccp, folder: Path, share: float, hardware: Hardware) -> l
             files.append(file := folder / f"{kind}-{number}.safetensors")
             if file.exists():
                 continue
-            dice = np.random.default_rng([code, number])
+            rng = np.random.default_rng([code, number])
 
-            def any_photo(dice: np.random.Generator = dice) -> Photo:
-                return data.photo(*poses[dice.integers(len(poses))], jewellery=UNLABELLED)
+            def random_photo(rng: np.random.Generator = rng) -> Photo:
+                return data.photo(*poses[rng.integers(len(poses))], jewellery=UNLABELLED)
 
-            viewer = Viewer(any_photo, dice)
-            view = viewer.photographed(getattr(viewer, kind)())
+            augmenter = Augmenter(random_photo, rng)
+            view = augmenter.photometric(getattr(augmenter, kind)())
             save_file(_encoded(view, backbone, hardware), file.with_suffix(".partial"))
             file.with_suffix(".partial").rename(file)
         _log.info("Encoded the %s views", kind)
     return files
 
 
-def _encoded(view: View, backbone: Dinov2, hardware: Hardware) -> dict[str, Tensor]:
+def _encoded(view: Example, backbone: Dinov2, hardware: Hardware) -> dict[str, Tensor]:
     pixels = torch.from_numpy(view.pixels.round().astype(np.uint8)).permute(2, 0, 1).contiguous()
-    grid = pixels.shape[1] // CELL, pixels.shape[2] // CELL
+    grid = pixels.shape[1] // PATCH_STRIDE, pixels.shape[2] // PATCH_STRIDE
     people = np.full((2, 18, 2), np.nan, np.float32)
     people[: len(view.people)] = view.people
     return {
@@ -82,8 +83,8 @@ def parse_loss(logits: Tensor, classes: Tensor) -> Tensor:
     log_p = logits.permute(0, 2, 3, 1).flatten(0, 2).float().log_softmax(dim=1)
     target = torch.zeros_like(log_p).scatter_add_(1, corners, labelled)
     p, area = log_p.exp() * labelled.sum(1, keepdim=True), target.sum(0)
-    dice = 1 - 2 * (p * target).sum(0) / (p.sum(0) + area + 1)
-    return -(log_p * target).sum() / area.sum() + 0.5 * dice[area > 0].mean()
+    dice_loss = 1 - 2 * (p * target).sum(0) / (p.sum(0) + area + 1)
+    return -(log_p * target).sum() / area.sum() + 0.5 * dice_loss[area > 0].mean()
 
 
 def joint_loss(logits: Tensor, people: Tensor) -> Tensor:
@@ -98,39 +99,33 @@ def joint_loss(logits: Tensor, people: Tensor) -> Tensor:
 
 def train(files: list[Path], checkpoint: Path, steps: int, hardware: Hardware) -> Head:
     torch.manual_seed(0)
-    head, first = hardware.holding(Head()), 0
-    optimiser = Optimiser(head, (0.9, 0.98), muon=True, clip=1.0)
-    if checkpoint.exists():
-        stored = torch.load(checkpoint, weights_only=True)
-        head.load_state_dict(stored["head"])
-        optimiser.restore(stored["optimiser"])
-        first = stored["step"]
+    head = hardware.holding(Head())
     by_shape = defaultdict(list)
     for file in files:
         with safe_open(file, "pt") as view:
             by_shape[tuple(view.get_slice("classes").get_shape())].append(file)
-    groups, recent = list(by_shape.values()), []
-    for step in range(first, steps):
-        dice = np.random.default_rng(step)
-        group = groups[dice.choice(len(groups), p=[len(g) / len(files) for g in groups])]
-        views = [load_file(group[n]) for n in dice.integers(len(group), size=_BATCH)]
+    groups = list(by_shape.values())
+
+    def losses_at(step: int) -> Losses:
+        rng = np.random.default_rng(step)
+        group = groups[rng.choice(len(groups), p=[len(g) / len(files) for g in groups])]
+        views = [load_file(group[n]) for n in rng.integers(len(group), size=_BATCH)]
         batch = {key: torch.stack([v[key] for v in views]).to(hardware.device) for key in views[0]}
         with hardware.autocast():
             features = batch["features"].to(hardware.dtype)
             features = features * F.dropout(torch.ones_like(features[:, :1, :1]), 0.15)
             parse, joints = head(features, batch["pixels"] / 255)
-        losses = parse_loss(parse, batch["classes"]), joint_loss(joints, batch["people"])
-        optimiser.set_rate(_RATE * min((step + 1) / _WARM_UP, 1, (1 - step / steps) / 0.7))
-        optimiser.zero_grad()
-        (losses[0] + _JOINT_WEIGHT * losses[1]).backward()
-        optimiser.step()
-        recent.append([loss.item() for loss in losses])
-        if (step + 1) % _SAVE_EVERY == 0:
-            _log.info("Step %d: parse %.3f, joints %.2f", step + 1, *np.mean(recent, axis=0))
-            recent.clear()
-            state = {"head": head.state_dict(), "optimiser": optimiser.tensors(), "step": step + 1}
-            torch.save(state, checkpoint.with_suffix(".partial"))
-            checkpoint.with_suffix(".partial").replace(checkpoint)
+        return {
+            "parse": parse_loss(parse, batch["classes"]),
+            "joints": _JOINT_WEIGHT * joint_loss(joints, batch["people"]),
+        }
+
+    def lr_at(step: int) -> float:
+        return _LR * min((step + 1) / _WARMUP_STEPS, 1, (1 - step / steps) / 0.7)
+
+    fit(
+        head, Optimiser(head, (0.9, 0.98), muon=True, clip=1.0), losses_at, lr_at, steps, checkpoint
+    )
     return head
 
 
@@ -143,11 +138,13 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=weights.HEAD)
     asked, hardware = parser.parse_args(), choose()
     logging.basicConfig(format="%(asctime)s %(message)s")
-    _log.setLevel(logging.INFO)
+    logging.getLogger("genkit").setLevel(logging.INFO)
     asked.work.mkdir(parents=True, exist_ok=True)
-    files = encode_views(Ccp(asked.data, "train"), asked.work, asked.views, hardware)
+    files = encode_views(CcpDataset(asked.data, "train"), asked.work, asked.views, hardware)
     head = train(files, asked.work / f"checkpoint-{asked.steps}.pt", asked.steps, hardware)
-    weights.save(head, asked.output)
+    state = head.state_dict().items()
+    halved = {name: w.half() if w.is_floating_point() else w for name, w in state}
+    save_file({name: w.cpu().contiguous() for name, w in halved.items()}, asked.output)
 
 
 if __name__ == "__main__":

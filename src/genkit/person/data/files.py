@@ -10,19 +10,10 @@ from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
 PICTURE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".avif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".heic",
-    ".heif",
-)
-MOST_FILES = 2_000_000
-DEEPEST = 7
+    ".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".heic", ".heif",
+)  # fmt: skip
+MAX_FILES = 2_000_000
+MAX_DEPTH = 7
 _PARSE_FOLDER = re.compile(r".*M_(lip|atr)|image-parse(-v3)?|parses?", re.IGNORECASE)
 _PICTURE_FOLDER = re.compile(r"(bounding_box_)?(train|test)(_highres)?|query|images?")
 
@@ -35,9 +26,9 @@ class Files:
         self.too_deep: list[Path] = []
         self._tables: list[Path] = []
         self._by_kind: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-        for count, path in enumerate(_walk(root, DEEPEST, self.too_deep)):
-            if count == MOST_FILES:
-                raise InputError(f"{root} holds over {MOST_FILES:,} files. Give a smaller folder.")
+        for count, path in enumerate(_walk(root, MAX_DEPTH, self.too_deep)):
+            if count == MAX_FILES:
+                raise InputError(f"{root} holds over {MAX_FILES:,} files. Give a smaller folder.")
             self._sort(path)
 
     def _sort(self, path: Path) -> None:

@@ -9,16 +9,21 @@ from PIL import Image
 from torch import Tensor, nn
 
 from genkit.person import maps
-from genkit.person.data import people
-from genkit.person.data.people import People, Sitter
-from genkit.person.data.recolouring import varied
+from genkit.person.data import samples
+from genkit.person.data.samples import PersonBatch, PersonSample, augment
 from genkit.person.data.sets import DataSet
-from genkit.person.frozen import Backbone, Frozen, find_backbone
+from genkit.person.feature_extractor import FeatureExtractor, TimmWeights, find_timm_weights
 from genkit.person.pg2.networks import PG2, Discriminator
 from genkit.person.pg2.settings import PoseSettings
 from genkit.person.training import trainer
-from genkit.person.training.course import Course, Lessons, Stage, annealed, steady
 from genkit.person.training.job import Job
+from genkit.person.training.spec import (
+    Stage,
+    TrainSpec,
+    Updates,
+    constant_schedule,
+    warmup_decay_schedule,
+)
 from genkit.runtime.device import Hardware
 from genkit.runtime.models import public_name
 from genkit.runtime.optimiser import Optimiser
@@ -28,16 +33,15 @@ _SAMPLES = 12
 _FEATURE_STRIDE = 8
 
 
-def mask_loss(made: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+def mask_loss(pred: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     """L = mean(|ŷ − y|·(1 + M))."""
-    return ((made - target).abs() * (1 + mask)).mean()
+    return ((pred - target).abs() * (1 + mask)).mean()
 
 
-def feature_loss(made: dict[int, Tensor], real: dict[int, Tensor]) -> Tensor:
+def feature_loss(pred: dict[int, Tensor], real: dict[int, Tensor]) -> Tensor:
     """L1 between a frozen network's features, each level relative to its own size."""
-    return torch.stack(
-        [(made[s] - real[s]).abs().mean() / real[s].abs().mean() for s in made]
-    ).sum()
+    distances = [(pred[s] - real[s]).abs().mean() / real[s].abs().mean() for s in pred]
+    return torch.stack(distances).sum()
 
 
 def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
@@ -46,92 +50,80 @@ def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
 
 
 def train(data: DataSet, settings: PoseSettings, job: Job) -> trainer.Standing | None:
-    backbone = find_backbone(settings.features)
+    timm = find_timm_weights(settings.features)
     settings = settings.model_copy(update={"features": public_name(settings.features)})
     config = job.config("pose", settings, data, settings.steps)
-    return trainer.train(lambda on: Lesson(data, settings, on, backbone).course(), config, job)
+    return trainer.train(lambda on: PG2Training(data, settings, on, timm).spec(), config, job)
 
 
-class Lesson:
+class PG2Training:
     def __init__(
-        self, data: DataSet, settings: PoseSettings, hardware: Hardware, backbone: Backbone | None
+        self, data: DataSet, settings: PoseSettings, hardware: Hardware, timm: TimmWeights | None
     ) -> None:
-        self.frozen = backbone and hardware.holding(
-            Frozen(backbone[0], _FEATURE_STRIDE, backbone[1])
-        )
+        self.extractor = timm and hardware.holding(FeatureExtractor(*timm, _FEATURE_STRIDE))
         self.settings, self.device = settings, hardware.device
         self.split = data.split("train", paired=True)
-        self.shown = data.test if data.test and len(data.test.pairs) else self.split
-        self.model, self.critic = PG2(settings), Discriminator(settings)
-        self.networks = nn.ModuleDict({"g1": self.model.g1, "g2": self.model.g2, "d": self.critic})
+        self.preview_split = data.test if data.test and len(data.test.pairs) else self.split
+        self.model, self.discriminator = PG2(settings), Discriminator(settings)
+        self.networks = nn.ModuleDict(
+            {"g1": self.model.g1, "g2": self.model.g2, "d": self.discriminator}
+        )
 
-    def course(self) -> Course:
+    def spec(self) -> TrainSpec:
         settings, share = self.settings, self.settings.coarse_share
         refining = {"g2": settings.refiner_rate, "d": settings.critic_rate}
-        schedule = annealed if settings.hurried else steady
+        schedule = warmup_decay_schedule if settings.hurried else constant_schedule
         stages = [
             Stage("coarse", share, {"g1": settings.coarse_rate}, self.pair, self.coarse, schedule),
             Stage("refinement", 1 - share, refining, self.pair, self.refinement, schedule),
         ]
-        return Course(
+        return TrainSpec(
             self.model, self.networks, self.optimiser, stages, settings.batch, self.samples
         )
 
     def optimiser(self, name: str) -> Optimiser:
-        if self.settings.hurried and name == "g1":
-            return Optimiser(self.networks[name], (0.9, 0.99), muon=True, clip=1)
-        return Optimiser(
-            self.networks[name], (0.5, 0.999), muon=self.settings.hurried and name == "g2"
-        )
+        network, hurried = self.networks[name], self.settings.hurried
+        if hurried and name == "g1":
+            return Optimiser(network, (0.9, 0.99), muon=True, clip=1)
+        return Optimiser(network, (0.5, 0.999), muon=hurried and name == "g2")
 
-    def pair(self, dice: np.random.Generator) -> list[Sitter]:
-        numbers = self.split.pairs[dice.integers(len(self.split.pairs))]
-        sitters = [people.read_sitter(self.split, n, self.settings.size) for n in numbers]
-        return varied(sitters, dice, self.settings.hurried)
+    def pair(self, rng: np.random.Generator) -> list[PersonSample]:
+        numbers = self.split.pairs[rng.integers(len(self.split.pairs))]
+        pair = [samples.read_sample(self.split, n, self.settings.size) for n in numbers]
+        return augment(pair, rng, self.settings.hurried)
 
-    def coarse(self, batch: Sequence[People]) -> Lessons:
+    def coarse(self, batch: Sequence[PersonBatch]) -> Updates:
         source, target = batch
-        made = self.model.coarse(source.pictures, target.points)
-        mask = maps.pose_mask(target.points, made.shape[-2:])
-        yield ["g1"], {"mask_l1": mask_loss(made, target.pictures, mask)}
+        pred = self.model.coarse(source.pictures, target.points)
+        mask = maps.pose_mask(target.points, pred.shape[-2:])
+        yield ["g1"], {"mask_l1": mask_loss(pred, target.pictures, mask)}
 
-    def refinement(self, batch: Sequence[People]) -> Lessons:
+    def refinement(self, batch: Sequence[PersonBatch]) -> Updates:
         source, target = batch
         with torch.no_grad():
             coarse = self.model.coarse(source.pictures, target.points)
-        made = self.model.refine(source.pictures, coarse)
-        mask = maps.pose_mask(target.points, made.shape[-2:])
+        pred = self.model.refine(source.pictures, coarse)
+        mask = maps.pose_mask(target.points, pred.shape[-2:])
         terms = {
-            "mask_l1": self.settings.l1_weight * mask_loss(made, target.pictures, mask),
-            "adversarial": adversarial_loss(self.critic(source.pictures, made), real=True),
+            "mask_l1": self.settings.l1_weight * mask_loss(pred, target.pictures, mask),
+            "adversarial": adversarial_loss(self.discriminator(source.pictures, pred), real=True),
         }
-        if self.frozen:
-            distance = feature_loss(self.frozen(made), self.frozen(target.pictures))
+        if self.extractor:
+            distance = feature_loss(self.extractor(pred), self.extractor(target.pictures))
             terms["features"] = self.settings.feature_weight * distance
         yield ["g2"], terms
-        yield (
-            ["d"],
-            {
-                "d_real": adversarial_loss(
-                    self.critic(source.pictures, target.pictures), real=True
-                ),
-                "d_made": adversarial_loss(self.critic(source.pictures, made.detach()), real=False),
-            },
-        )
+        d_real = adversarial_loss(self.discriminator(source.pictures, target.pictures), real=True)
+        d_fake = adversarial_loss(self.discriminator(source.pictures, pred.detach()), real=False)
+        yield ["d"], {"d_real": d_real, "d_made": d_fake}
 
     def samples(self) -> Image.Image:
-        pairs = self.shown.pairs[:: -(-len(self.shown.pairs) // _SAMPLES)]
+        pairs = self.preview_split.pairs[:: -(-len(self.preview_split.pairs) // _SAMPLES)]
         source, target = (
-            people.read_people(self.shown, side, self.settings.size, self.device)
+            samples.read_batch(self.preview_split, side, self.settings.size, self.device)
             for side in pairs.T
         )
         coarse = self.model.coarse(source.pictures, target.points)
-        pictures = (
-            source.pictures,
-            coarse,
-            self.model.refine(source.pictures, coarse),
-            target.pictures,
-        )
-        first, *rest = map(people.as_images, pictures)
+        refined = self.model.refine(source.pictures, coarse)
+        first, *rest = map(samples.to_images, (source.pictures, coarse, refined, target.pictures))
         labels = ["source", "pose", "G1", "G1 + G2", "target"]
-        return labelled_grid([first, people.skeletons(target), *rest], [], labels)
+        return labelled_grid([first, samples.skeletons(target), *rest], [], labels)
