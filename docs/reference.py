@@ -13,7 +13,7 @@ HEAD = """# Commands
 `make reference` writes this page from the definitions behind `--help`; a test compares them.
 Every command also takes `--json`, `-q`/`--quiet`, `--debug` and `-h`/`--help`.
 """
-EVERYWHERE = ("as_json", "quiet", "debug")
+EVERYWHERE = ("json", "quiet", "debug")
 
 
 def commands(group=None, path="genkit"):

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from genkit.batch.calls import Call
-from genkit.batch.jobs import SPACES, read_lines, split_words
-from genkit.batch.ordering import Rounds
-from genkit.batch.record import Record
-from genkit.batch.template import read_rows
-from genkit.cli import layout
+from genkit.jobs.words import Call
+from genkit.jobs.batch.job_file import SPACES, read_lines, split_words
+from genkit.jobs.batch.ordering import Rounds
+from genkit.jobs.batch.record import Record
+from genkit.jobs.batch.template import read_rows
+from genkit.jobs import layout
 from genkit.diffusion.model import Model
 from genkit.runtime import progress
 from genkit.runtime.recipe import describe_picture

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from genkit.batch.inputs import Inputs
+from genkit.jobs.batch.inputs import Inputs
 from genkit.cli.console import Report, StdoutError
 from genkit.runtime import provenance
 from genkit.runtime.models import BUILT_IN

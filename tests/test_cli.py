@@ -16,7 +16,7 @@ import torch
 from safetensors.torch import save_file
 
 from docs.reference import commands, reference
-from genkit.batch.jobs import read_lines
+from genkit.jobs.batch.job_file import read_lines
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, genkit_process
 from tests.random_models import snapshot
@@ -68,7 +68,7 @@ def test_an_unreachable_hub_is_an_error_that_offers_the_miniature_and_a_cache_st
 
 
 def test_a_traceback_needs_debug(monkeypatch):
-    monkeypatch.setattr("genkit.cli.inspect.describe_model", lambda _: 1 / 0)
+    monkeypatch.setattr("genkit.jobs.inspect.describe_model", lambda _: 1 / 0)
     run = genkit("inspect", "mini")
     assert run.code == 1 and "--debug" in run.err
     for arguments in (("--debug", "inspect", "mini"), ("inspect", "mini", "--debug")):
@@ -78,7 +78,7 @@ def test_a_traceback_needs_debug(monkeypatch):
 
 def test_running_out_of_memory_says_what_to_try(monkeypatch):
     monkeypatch.setattr(
-        "genkit.cli.inspect.describe_model", lambda _: torch.empty(2**60, dtype=torch.uint8)
+        "genkit.jobs.inspect.describe_model", lambda _: torch.empty(2**60, dtype=torch.uint8)
     )
     genkit("inspect", "mini").refused("--low-memory", code=1)
 
@@ -139,7 +139,7 @@ def test_a_stream_that_cannot_be_written_is_named(redirection, code, said):
     if "full" in redirection and not Path("/dev/full").exists():
         pytest.skip("no /dev/full")
     Path("jobs.txt").write_text("layout 'a cat' -o a.png")
-    shell = ["sh", "-c", f'"$0" -m genkit batch jobs.txt {redirection}', sys.executable]
+    shell = ["sh", "-c", f'"$0" -m genkit.jobs.batch.job_file.txt {redirection}', sys.executable]
     done = subprocess.run(shell, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (code, code) and said in done.stderr
 

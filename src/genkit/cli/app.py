@@ -3,32 +3,13 @@
 import io
 import signal
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from genkit import __version__
-from genkit.cli import (
-    annotate,
-    batch,
-    benchmark,
-    diff,
-    doctor,
-    dualopt,
-    evaluate,
-    generate,
-    inspect,
-    layout,
-    merge,
-    pose,
-    qrart,
-    replay,
-    scan,
-    sweep,
-    tryon,
-)
-from genkit.cli.command import Work, command
+from genkit.cli.command import command
+from genkit.jobs.batch.request import COMMANDS
 from genkit.runtime.device import prefer_huge_pages
 
 app = typer.Typer(
@@ -37,37 +18,28 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_COMMANDS: dict[str, dict[str, Callable[..., Work | None]]] = {
-    "Pictures": {
-        "generate": generate.generate,
-        "dualopt": dualopt.dualopt,
-        "layout": layout.layout,
-        "eval": evaluate.evaluate,
-        "benchmark": benchmark.benchmark,
-    },
-    "QR codes": {"qrart": qrart.qrart, "scan": scan.scan},
-    "People": {"annotate": annotate.annotate, "figures": annotate.figures},
-    "Models": {
-        "merge": merge.merge,
-        "sweep": sweep.sweep,
-        "diff": diff.diff,
-        "convert": merge.convert,
-        "inspect": inspect.inspect,
-    },
-    "Scripting": {"batch": batch.batch, "replay": replay.replay, "doctor": doctor.doctor},
+_PANELS = {
+    "Pictures": ("generate", "dualopt", "layout", "eval", "benchmark"),
+    "QR codes": ("qrart", "scan"),
+    "People": ("annotate", "figures", "pose", "tryon"),
+    "Models": ("merge", "sweep", "diff", "convert", "inspect"),
+    "Scripting": ("batch", "replay", "doctor"),
 }
-for panel, commands in _COMMANDS.items():
-    for name, function in commands.items():
-        passes_on = {"ignore_unknown_options": name == "replay"}
-        app.command(name, rich_help_panel=panel, context_settings=passes_on)(command(function))
-for name, module, summary in (
-    ("pose", pose, "Pose transfer: draw a person in another pose."),
-    ("tryon", tryon, "Virtual try-on: dress a person in garments from other photos."),
-):
-    group = typer.Typer(no_args_is_help=True, help=summary)
-    for verb, function in (("run", module.run), ("train", module.train), ("eval", module.evaluate)):
-        group.command(verb)(command(function))
-    app.add_typer(group, name=name, rich_help_panel="People")
+_PANEL_OF = {name: panel for panel, names in _PANELS.items() for name in names}
+_GROUPS = {
+    "pose": "Pose transfer: draw a person in another pose.",
+    "tryon": "Virtual try-on: dress a person in garments from other photos.",
+}
+
+for name, panel in _PANEL_OF.items():
+    if name in _GROUPS:
+        group = typer.Typer(no_args_is_help=True, help=_GROUPS[name])
+        for verb in ("run", "train", "eval"):
+            group.command(verb)(command(COMMANDS[f"{name} {verb}"]))
+        app.add_typer(group, name=name, rich_help_panel=panel)
+    else:
+        settings = {"ignore_unknown_options": COMMANDS[name].passes_on}
+        app.command(name, rich_help_panel=panel, context_settings=settings)(command(COMMANDS[name]))
 
 
 def _show_version(asked: bool) -> None:

@@ -3,81 +3,29 @@
 import json
 import logging
 import os
-import re
 import sys
 import time
-import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from genkit.jobs.outline import undisguised
+from genkit.jobs.report import Report, StdoutError, with_job
 from genkit.runtime import progress
 
 _SECONDS_BETWEEN_LINES = 10
-_BLANKS = re.compile("[\u034f\u115f\u1160\u3164\uffa0\U000e0100-\U000e01ef]")  # though not Cf
 _stderr = Console(stderr=True, soft_wrap=True)
-_added: ContextVar[dict[str, Any] | None] = ContextVar("added", default=None)
-_job: ContextVar[tuple[str, int] | None] = ContextVar("job", default=None)
-
-
-class StdoutError(Exception):
-    """Results cannot be printed, so there is no use in going on to other seeds or jobs."""
-
-
-def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], text)
-
-
-def undisguised(text: str) -> str:
-    """With escapes, too, for what is invisible or reorders the text, which could disguise a URL."""
-    return "".join(
-        ascii(one)[1:-1]
-        if unicodedata.category(one) in ("Cf", "Zl", "Zp") or _BLANKS.match(one)
-        else one
-        for one in printable(text)
-    )
 
 
 def tell(label: str, style: str, message: str) -> None:
     with suppress(OSError):  # a log on a full disk is no reason to lose the work
         _stderr.print(Text.assemble((f"{label}: ", style), undisguised(message)))
-
-
-def error(message: str) -> None:
-    tell("Error", "bold red", _with_job(message))
-
-
-def _with_job(message: str) -> str:
-    return f"{job[0]}: {message}" if (job := _job.get()) else message
-
-
-@contextmanager
-def about_job(label: str, number: int) -> Iterator[None]:
-    """Errors and JSON results say which job of a batch they belong to."""
-    token = _job.set((label, number))
-    try:
-        yield
-    finally:
-        _job.reset(token)
-
-
-@contextmanager
-def adding(fields: dict[str, Any]) -> Iterator[None]:
-    """Each JSON result also gets `fields`, as they are when it is printed."""
-    token = _added.set(fields)
-    try:
-        yield
-    finally:
-        _added.reset(token)
 
 
 class _Notices(logging.Handler):
@@ -88,21 +36,20 @@ class _Notices(logging.Handler):
         self._told: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := _with_job(record.getMessage())) not in self._told:
+        if (message := with_job(record.getMessage())) not in self._told:
             self._told.add(message)
             tell("Note", "yellow", message)
 
 
-@dataclass(frozen=True)
-class Report:
-    as_json: bool = False
+@dataclass
+class Terminal(Report):
     quiet: bool = False
-    debug: bool = False
+
+    def error(self, message: str) -> None:
+        tell("Error", "bold red", with_job(message))
 
     def result(self, lines: list[str], record: dict[str, Any]) -> None:
-        record = record | {"line": job[1]} if (job := _job.get()) else record
-        record = record | (_added.get() or {})
-        text = json.dumps(record) if self.as_json else "\n".join(lines)
+        text = json.dumps(record | self.added) if self.as_json else "\n".join(lines)
         try:
             sys.stdout.write(text + "\n")
             sys.stdout.flush()
@@ -113,9 +60,6 @@ class Report:
             raise StdoutError(
                 f"Cannot write to stdout: {failure.strerror}. Redirect it elsewhere.{saved}"
             ) from failure
-
-    def saved(self, path: Path, **details: Any) -> None:
-        self.result([str(path)], {"output": str(path), **details})
 
     @contextmanager
     def running(self) -> Iterator[None]:

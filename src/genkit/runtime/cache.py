@@ -13,10 +13,12 @@ _entries: ContextVar[Entries | None] = ContextVar("cache", default=None)
 
 
 @contextmanager
-def scope() -> Iterator[None]:
-    """Inside, `get_or_load` remembers. An inner scope shares the outer one's entries."""
-    outer = _entries.get()
-    token = _entries.set({} if outer is None else outer)
+def scope(entries: Entries | None = None) -> Iterator[None]:
+    """Inside, `get_or_load` remembers, in `entries` if they are to outlast it.
+
+    An inner scope shares the outer one's entries.
+    """
+    token = _entries.set(next(one for one in (_entries.get(), entries, {}) if one is not None))
     try:
         yield
     finally:

@@ -15,12 +15,17 @@ from genkit.runtime import provenance
 from genkit.runtime.documents import open_document
 from genkit.runtime.errors import InputError
 from genkit.runtime.generation_metadata import exif_texts, read_generation
-from genkit.runtime.pictures import MOST_PIXELS, open_picture
+from genkit.runtime.pictures import MOST_PIXELS, flatten, open_picture
 
 FORMAT_VERSION = 1
 CHUNK = "genkit"
 
 Recipe = dict[str, Any]
+
+# The formats that can carry a recipe.
+_ANIMATED = {".png": "PNG", ".gif": "GIF", ".webp": "WEBP"}
+_STILL = _ANIMATED | {".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF"}
+_QUALITY: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,14 @@ class Picture:
     recipe: Recipe
 
     def save(self, path: Path) -> None:
-        """As PNG, which is lossless: the saved pixels are the ones that were checked."""
-        self.image.save(path, "PNG", **self._png_options())
+        """In the format that the suffix names, or else as PNG, which loses nothing."""
+        kind = _format_of(path, _STILL, "PNG")
+        image = flatten(self.image) if kind == "JPEG" else self.image
+        image.save(path, kind, **self._options(kind))
 
-    def _png_options(self) -> dict[str, Any]:
-        return metadata_for("PNG", self.recipe, self.image.size, self.image.info.get("dpi"))
+    def _options(self, kind: str) -> dict[str, Any]:
+        carried = metadata_for(kind, self.recipe, self.image.size, self.image.info.get("dpi"))
+        return _QUALITY.get(kind, {}) | {k: v for k, v in carried.items() if v is not None}
 
 
 @dataclass(frozen=True)
@@ -44,26 +52,36 @@ class Animation(Picture):
     as_gif: bool = False
 
     def save(self, path: Path) -> None:
-        kind = "GIF" if self.as_gif else "PNG"
-        carried = {"comment": json.dumps(self.recipe)} if self.as_gif else self._png_options()
+        kind = _format_of(path, _ANIMATED, "GIF" if self.as_gif else "PNG")
         frames = {"append_images": self.later, "duration": 1000 / self.recipe["fps"], "loop": 0}
-        self.image.save(path, kind, save_all=True, **frames, **carried)
+        self.image.save(path, kind, save_all=True, **frames, **self._options(kind))
+
+
+def _format_of(path: Path, formats: Mapping[str, str], usual: str) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix and suffix not in formats:
+        raise InputError(f"This picture cannot be saved as {suffix}. Use {', '.join(formats)}.")
+    return formats.get(suffix, usual)
 
 
 def metadata_for(
     kind: str, recipe: Recipe, size: tuple[int, int], dpi: tuple[float, float] | None
 ) -> dict[str, Any]:
-    """Pillow's options for a PNG, JPEG or TIFF that carries the recipe and the resolution."""
+    """Pillow's options for a file that carries the recipe and, where it can, the resolution."""
     text, parameters = (
         json.dumps(recipe),
         _parameters(recipe, size).encode(errors="replace").decode(),
     )
     if kind == "TIFF":
         return {"description": text, "dpi": dpi}
-    if kind == "JPEG":
+    if kind == "GIF":
+        return {"comment": text}
+    if kind in ("JPEG", "WEBP"):
         exif = Image.Exif()
         comment = b"UNICODE\0" + parameters.encode("utf-16-be")
         exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.UserComment] = comment
+        if kind == "WEBP":  # it has no comment
+            exif[ExifTags.Base.ImageDescription] = text
         if dpi:
             exif[ExifTags.Base.XResolution], exif[ExifTags.Base.YResolution] = dpi
             exif[ExifTags.Base.ResolutionUnit] = 2  # inches
@@ -133,7 +151,7 @@ def _stored(path: Path) -> tuple[str | None, tuple[int, int] | None, dict[str, s
         try:
             texts = getattr(picture, "text", {})
             comment = picture.info.get("comment", b"")
-            if picture.format == "TIFF":
+            if picture.format in ("TIFF", "WEBP"):
                 comment = picture.getexif().get(ExifTags.Base.ImageDescription, "")
             comment = (
                 comment.decode(errors="replace") if isinstance(comment, bytes) else str(comment)

@@ -1,0 +1,1 @@
+"""One typed request for each command. The command line, Python, batch and replay run them."""

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+from genkit.dualopt import flagged
+from genkit.dualopt.prompt_sets import PromptSet
+from genkit.dualopt.settings import Mixing, Mode
+from genkit.dualopt.suite import Suite
+from genkit.jobs.dualopt import METHOD, Grounded
+from genkit.jobs.evaluate import Scoring, recipe_of, score_all
+from genkit.jobs.option import argument, option
+from genkit.jobs.options import (
+    SAMPLING,
+    Choosing,
+    Sampled,
+)
+from genkit.jobs.report import Report
+from genkit.jobs.request import Work
+from genkit.runtime.seeds import parse_seeds
+
+_PAPERS = [PromptSet.ANIMALS, PromptSet.ANIMALS_OBJECTS, PromptSet.OBJECTS]
+
+
+class Benchmark(Grounded, Choosing, Sampled, Scoring):
+    """Draw and score Attend-and-Excite's prompt sets with any model."""
+
+    command = "benchmark"
+
+    folder: Path = argument("Where the pictures go. Run it again to resume.")
+    set: list[PromptSet] | None = option(
+        None, "A prompt set; may be repeated. Default: the first three."
+    )
+    mode: list[Mode] | None = option(
+        METHOD, "A method or ablation to compare; may be repeated. Default: text and dualopt."
+    )
+    seed: str = option(SAMPLING, "The seeds for each prompt. The paper has 1-64.", "1", short="-s")
+
+    def work(self, report: Report) -> Work:
+        modes = self.mode or (Mode.TEXT, Mode.DUALOPT)
+        mixings = [Mixing(mode, self.balance, self.fast) for mode in modes]
+        choice, sampling, seeds = self.choice, self.sampling, parse_seeds(self.seed)
+        yield []
+        scorer, suite = self.scorer(), Suite(self.folder, choice, sampling, self.grounding)
+        paths = suite.draw(self.set or _PAPERS, mixings, seeds)
+        notes = [path for path in paths if path.suffix == flagged.SUFFIX]
+        pictures = {path: recipe_of(path) for path in paths if path.suffix != flagged.SUFFIX}
+        score_all(pictures, notes, scorer, report)

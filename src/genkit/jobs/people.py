@@ -1,0 +1,117 @@
+"""The options that name photos, their annotations, a data set and a trained model."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from genkit.diffusion.settings import Size
+from genkit.jobs.option import ModelName, PhotoPath, argument, option
+from genkit.jobs.options import MODEL, SIZE, InPrecision, OnDevice, Writing
+from genkit.jobs.original import Original
+from genkit.jobs.request import OUTPUT, Request
+from genkit.person.backends import BackendChoice
+from genkit.person.data.sets import DataChoice
+from genkit.person.estimators import BUILT_IN, Estimators
+from genkit.person.parses import Labels
+from genkit.person.runs import Method
+from genkit.runtime.errors import InputError
+from genkit.runtime.pictures import open_picture
+
+DATA, ESTIMATING = "Data", "Estimating annotations"
+
+
+class OnData(Request):
+    data: Path = argument("The data set's folder.")
+    keypoint_frame: str | None = option(
+        DATA,
+        "The size in pixels that the keypoints were measured on, if not the pictures' own.",
+        **SIZE,
+    )
+
+    @property
+    def data_choice(self) -> DataChoice:
+        frame = self.keypoint_frame
+        return DataChoice(
+            self.data, None if frame is None else Size.parse(frame, "--keypoint-frame")
+        )
+
+
+class Labelled(Request):
+    labels: Labels | None = option(
+        DATA,
+        "The label set of human-parsing maps that do not name their own.",
+        recipe="photo.labels",
+    )
+
+
+def _estimator(name: str, original: Original) -> str | None:
+    recipe = original.recipe
+    photos = recipe["photo"], recipe["pose"], *(one["from"] for one in recipe.get("layers", ()))
+    described = [one for photo in photos if photo for one in photo.get("files", [photo])]
+    used = next((one[name] for one in described if name in one), None)
+    return original.model(used, fingerprinted=False) if used and used != BUILT_IN else used
+
+
+class Estimating(OnDevice):
+    keypoint_model: ModelName = option(
+        ESTIMATING,
+        "The pose estimator: built-in, a ViTPose model, or BlazePose's .tflite.",
+        BUILT_IN,
+        envvar="GENKIT_KEYPOINT_MODEL",
+        recipe=partial(_estimator, "keypoint_model"),
+    )
+    parser: ModelName = option(
+        ESTIMATING,
+        "The human parser (clothes segmentation): built-in, or a model with LIP's or ATR's labels.",
+        BUILT_IN,
+        envvar="GENKIT_PARSER",
+        recipe=partial(_estimator, "parser"),
+    )
+    detector: ModelName = option(
+        ESTIMATING,
+        "The person detector: built-in, or an object detection model.",
+        BUILT_IN,
+        recipe=partial(_estimator, "detector"),
+    )
+
+    @property
+    def estimators(self) -> Estimators:
+        return Estimators(self.keypoint_model, self.parser, self.detector, self.device)
+
+
+def _trained(original: Original) -> str | None:
+    """None for the warp."""
+    model = original.recipe["model"]
+    return original.trained(model) if "sha256" in model else None
+
+
+class WithBackend(InPrecision):
+    model: ModelName | None = option(
+        MODEL,
+        "A trained model: a folder from train, a hub id, or mini (drawn figures only). "
+        "Default: warp the photos' own pixels.",
+        short="-m",
+        metavar="RUN",
+        recipe=_trained,
+    )
+
+
+class Redrawing(WithBackend, Labelled, Estimating, Writing):
+    photo: PhotoPath = argument("A photo of one person, of any size.", recipe="photo")
+    no_check: bool = option(
+        OUTPUT,
+        "Save a warped result even if it fails its quality check.",
+        recipe=lambda original: not original.recipe["model"].get("checked", True),
+        yields_to=("model",),
+    )
+
+    def backend(self, method: Method) -> BackendChoice:
+        return BackendChoice.of(self.model, method, not self.no_check, self.device, self.dtype)
+
+
+def require_readable(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.suffix.lower() != ".json":
+            open_picture(path).close()
+        elif not path.is_file():
+            raise InputError(f"There is no file {path}.")

@@ -1,0 +1,118 @@
+from dataclasses import replace
+from pathlib import Path
+
+from genkit.jobs.option import PhotoPath, option
+from genkit.jobs.people import Redrawing, require_readable
+from genkit.jobs.people_eval import PeopleEval
+from genkit.jobs.report import Report
+from genkit.jobs.request import OUTPUT, Work
+from genkit.jobs.training import TRAINING, Training, report_training
+from genkit.person import photos, posing
+from genkit.person.data.sets import open_data
+from genkit.person.estimators import Estimators
+from genkit.person.pg2.settings import PRESETS, Preset
+from genkit.runtime.errors import InputError, require_range
+from genkit.runtime.output import Target, slug
+from genkit.runtime.recipe import Animation
+
+
+class PoseRun(Redrawing):
+    """Draw the person in a photo in another pose (pose transfer)."""
+
+    command = "pose run"
+
+    pose: PhotoPath = option(
+        None,
+        "The target pose: OpenPose JSON, a photo, or for an animation a folder or JSON list of "
+        "them.",
+        recipe="pose",
+    )
+    fps: float = option(OUTPUT, "An animation's frames per second, 0.1 to 50.", 10, recipe="fps")
+    frames: bool = option(
+        OUTPUT,
+        "Save a picture for each pose, and no animation.",
+        recipe=lambda original: "frame" in original.recipe,
+    )
+
+    def work(self, report: Report) -> Work:
+        require_range("--fps", self.fps, 0.1, 50)
+        photo, pose, destination = self.photo, self.pose, self.destination
+        backend, estimators = self.backend("pose"), self.estimators
+        files = posing.pose_files(pose)
+        inputs = [file for path in (photo, *files) for file in photos.with_annotations(path)]
+        name = slug(f"{photo.stem} as {pose.stem.removesuffix('_keypoints')}")
+        require_readable([photo, *files])
+        count = posing.count_poses(pose)
+        animated = bool(count) and not self.frames
+        as_gif = (destination.output or "").lower().endswith(".gif")
+        if animated and Path(destination.output or "").suffix.lower() in (".mp4", ".webm", ".webp"):
+            raise InputError(
+                "An animation is saved as .png or .gif. For a video's frames, add --frames."
+            )
+        if as_gif and not animated:
+            raise InputError(
+                "Only an animation is saved as a GIF. Give -o a name that ends in .png."
+            )
+        numbers = [f"{n + 1:04}" for n in range(count)] if count and self.frames else [""]
+        suffix = ".gif" if as_gif else ".png"
+        targets = [destination.file(f"{name}-{n}".rstrip("-") + suffix, inputs, n) for n in numbers]
+        yield targets
+        poser = backend.poser()
+        source = photos.read_photo(photo, estimators, poser.needs_parse, self.labels)
+        made = poser.transfer(source, posing.read_poses(pose, estimators))
+        if animated:
+            images = [picture.image for picture in made]
+            made = [Animation(images[0], made[0].recipe | {"fps": self.fps}, images[1:], as_gif)]
+        for number, picture, target in zip(numbers, made, targets, strict=True):
+            numbered = (
+                replace(picture, recipe=picture.recipe | {"frame": int(number)})
+                if number
+                else picture
+            )
+            self.save(numbered, target, report)
+
+
+class PoseTrain(Training):
+    """Train on pairs in Market-1501's or DeepFashion's layout. `annotate --data-set` makes some."""
+
+    command = "pose train"
+
+    preset: Preset = option(
+        TRAINING,
+        "Network size and schedule. small suits a CPU; the others are the paper's.",
+        Preset.SMALL,
+    )
+    cot: bool = option(
+        TRAINING, "Use Contextual Transformer (CoT) blocks in the refining generator, G2.", True
+    )
+    patch_branch: bool = option(
+        TRAINING, "Give the discriminator its second, PatchGAN branch.", True
+    )
+
+    def work(self, report: Report) -> Work:
+        settings = self.adjusted(PRESETS[self.preset], cot=self.cot, patch_branch=self.patch_branch)
+        job, data = self.job("pose", self.preset), open_data(self.data_choice)
+        data.split("train", paired=True)
+        yield [Target(job.folder)]
+
+        from genkit.person.pg2.training import train
+
+        report_training(job, train(data, settings, job), report)
+
+
+class PoseEval(PeopleEval):
+    """Measure the warp or a model on a data set's test pairs, beside trivial baselines."""
+
+    command = "pose eval"
+
+    def work(self, report: Report) -> Work:
+        targets = self.checked()
+        backend, data = self.backend("pose"), open_data(self.data_choice)
+        data.split("test", paired=True)
+        yield targets
+
+        from genkit.person.evaluation.pose import evaluate
+
+        perception, estimators = self.perception(), Estimators(device=self.device)
+        found = evaluate(backend.poser(), data, estimators, perception, self.sample, self.limit)
+        self.show(found, perception, report)

@@ -1,0 +1,97 @@
+"""A command with its options. A subclass declares them, and inherits those that it shares."""
+
+import difflib
+import inspect
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from genkit.jobs import recording
+from genkit.jobs.option import Exempt, Option, option
+from genkit.jobs.original import Original
+from genkit.jobs.report import Report
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Target
+from genkit.runtime.recipe import Picture
+
+OUTPUT = "Output"
+
+# A request's `work` yields once, between its checks and its work, the places that it will write.
+# A batch stops there to check every job before it runs any. torch is imported only afterwards.
+Work = Iterator[Iterable[Target]]
+
+
+class UnknownOptionError(InputError, TypeError):
+    """To Python, a keyword that the function does not take."""
+
+
+class Request:
+    command: ClassVar[str]
+    options: ClassVar[dict[str, Option]]  # arguments first, then its own, then those it inherits
+    passes_on: ClassVar[bool] = False  # whether unknown options count as arguments
+
+    json: bool = option(OUTPUT, "Print one JSON object for each result.", recipe=Exempt.NO_EFFECT)
+    quiet: bool = option(OUTPUT, "Hide progress and notices.", short="-q", recipe=Exempt.NO_EFFECT)
+    debug: bool = option(OUTPUT, "Show tracebacks.", recipe=Exempt.NO_EFFECT)
+
+    def __init_subclass__(cls) -> None:
+        found: dict[str, Option] = {}
+        for base in cls.__mro__:
+            for name, annotation in inspect.get_annotations(base).items():
+                if isinstance(one := vars(base).get(name), Option) and name not in found:
+                    found[name] = one.declared(name, annotation)
+        cls.options = dict(sorted(found.items(), key=lambda item: not item[1].is_argument))
+
+    def __init__(self, **values: object) -> None:
+        """None, and a flag that is off, count as not given."""
+        for name in values.keys() - self.options.keys():
+            raise self.unknown(name, self.options)
+        self.given: dict[str, Any] = {}
+        for name, one in self.options.items():
+            value = None if values.get(name) is None else one.converted(values[name])
+            if value is None or value == [] or value is one.default is False:
+                value = (one.envvar and os.environ.get(one.envvar)) or one.default
+                if one.required:
+                    raise InputError(f"`genkit {self.command}` needs {one.label}.")
+            else:
+                self.given[name] = value
+            setattr(self, name, value)
+
+    @classmethod
+    def unknown(cls, name: str, known: Iterable[str]) -> InputError:
+        hint = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, known, 1))
+        return UnknownOptionError(f"`genkit {cls.command}` has no option {name}.{hint}")
+
+    @classmethod
+    def replays(cls, option: Option, original: Original) -> bool:
+        """Whether the recipe's value of an option that the user did not give still applies."""
+        return original.asked.keys().isdisjoint(option.yields_to)
+
+    def changed(self, **values: object) -> Self:
+        return type(self)(**self.given | values)
+
+    def work(self, report: Report) -> Work:
+        raise NotImplementedError
+
+    def check(self, report: Report) -> list[Target]:
+        """All that can be known before any work, and where the output will go."""
+        return list(next(self.work(report)))
+
+    def run(self, report: Report) -> None:
+        for _ in self.work(report):
+            pass
+
+    def recorded(self, picture: Picture) -> Picture:
+        """With the given options that the method did not put in the recipe itself."""
+        recipe = picture.recipe
+        for name, value in self.given.items():
+            recipe = recording.stored(recipe, self.options[name], value)
+        return replace(picture, recipe=recipe)
+
+    def save(self, picture: Picture, target: Target, report: Report) -> Path:
+        picture = self.recorded(picture)
+        path = report.write(picture, target)
+        report.saved(path, **picture.recipe)
+        return path

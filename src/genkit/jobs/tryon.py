@@ -1,0 +1,150 @@
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from genkit.jobs.option import PhotoPath, option
+from genkit.jobs.original import Original
+from genkit.jobs.people import Labelled, Redrawing, require_readable
+from genkit.jobs.people_eval import PeopleEval
+from genkit.jobs.report import Report
+from genkit.jobs.request import OUTPUT, Work
+from genkit.jobs.training import TRAINING, Training, report_training
+from genkit.person import photos, posing
+from genkit.person.data.sets import open_data
+from genkit.person.dior import wardrobe
+from genkit.person.dior.settings import PRESETS, Preset, Safe
+from genkit.person.dior.wardrobe import Layer
+from genkit.person.explain import explain as explained
+from genkit.person.parses import GARMENTS, Part
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Target, slug
+
+OUTFIT = "Outfit"
+
+
+def _garment(part: Part, what: str) -> Any:
+    def donors(original: Original) -> list[str]:
+        layers = [one for one in original.recipe["layers"] if one["part"] == str(part)]
+        return [original.input(one["from"]) for one in layers if one["from"]]
+
+    text = f"Take {what} from this photo. Repeat it to layer."
+    return option(OUTFIT, text, metavar="PHOTO", recipe=donors)
+
+
+def _order(original: Original) -> list[str]:
+    return list(dict.fromkeys(layer["part"] for layer in original.recipe["layers"]))
+
+
+def _is_over(original: Original) -> bool:
+    layers = original.recipe["layers"]
+    own = {layer["part"] for layer in layers if not layer["from"]}
+    return any(layer["from"] and layer["part"] in own for layer in layers)
+
+
+class TryOnRun(Redrawing):
+    """Dress the person in a photo in garments from other photos, worn or laid flat."""
+
+    command = "tryon run"
+
+    top: list[PhotoPath] | None = _garment(Part.TOP, "the top or dress")
+    bottom: list[PhotoPath] | None = _garment(Part.BOTTOM, "the trousers or skirt")
+    jacket: list[PhotoPath] | None = _garment(Part.JACKET, "the jacket")
+    hair: list[PhotoPath] | None = _garment(Part.HAIR, "the hair")
+    order: str | None = option(
+        OUTFIT,
+        "The dressing order, innermost first: top,bottom tucks in. Default: the wearer's own.",
+        joined=",",
+        recipe=_order,
+    )
+    over: bool = option(OUTFIT, "Keep the wearer's own garments underneath.", recipe=_is_over)
+    pose: PhotoPath | None = option(
+        OUTFIT, "Also change the pose: OpenPose JSON, or a photo.", recipe="pose"
+    )
+    explain: bool = option(
+        OUTPUT,
+        "Also save a sheet of the inputs, masks and result.",
+        recipe=lambda original: "explains" in original.recipe,
+    )
+
+    def work(self, report: Report) -> Work:
+        photo, pose = self.photo, self.pose
+        estimators, destination = self.estimators, self.destination
+        given = zip(GARMENTS, (self.top, self.bottom, self.jacket, self.hair), strict=True)
+        donors = [(part, path) for part, paths in given for path in paths or ()]
+        if len(donors) > wardrobe.MOST_GARMENTS:
+            raise InputError(f"That is more than the limit of {wardrobe.MOST_GARMENTS} garments.")
+        if not (donors or pose or self.order):
+            raise InputError(
+                "Say what to change: --top, --bottom, --jacket, --hair, --order or --pose."
+            )
+        backend = self.backend("tryon")
+        asked = [] if self.order is None else wardrobe.parse_order(self.order)
+        paths = [photo, *(path for _, path in donors), *([pose] if pose else [])]
+        inputs = [file for path in paths for file in photos.with_annotations(path)]
+        name = slug(" ".join([photo.stem, "in", *(f"{path.stem} {part}" for part, path in donors)]))
+        target = destination.file(f"{name}.png", inputs)
+        sheet = (
+            destination.file(f"{name}-explained.png", inputs, "explained") if self.explain else None
+        )
+        require_readable(paths)
+        yield [target, *([sheet] if sheet else [])]
+        # One photo may give several garments, and estimating its annotations is slow.
+        read = cache(partial(photos.read_donor, estimates=estimators, labels=self.labels))
+        wearer = photos.read_photo(photo, estimators, with_parse=True, labels=self.labels)
+        borrowed = [Layer(part, read(path)) for part, path in donors]
+        poses = posing.read_poses(pose, estimators) if pose else None
+        dresser = backend.dresser()
+        outfit = wardrobe.plan_outfit(wearer, borrowed, asked, self.over, dresser.relabels)
+        fitting = dresser.dress(outfit, poses)
+        self.save(fitting.picture, target, report)
+        if sheet:
+            self.save(explained(outfit, fitting), sheet, report)
+
+
+class TryOnTrain(Labelled, Training):
+    """Train on photos with keypoints and parses, paired or not. `annotate` writes both."""
+
+    command = "tryon train"
+
+    preset: Preset = option(
+        TRAINING,
+        "Network size and schedule. small suits a CPU; deepfashion is the paper's.",
+        Preset.SMALL,
+    )
+    safe: Safe = option(
+        TRAINING,
+        "Where SAFE attention sits: on the mask's branch (1), both (2), the texture's (3), or "
+        "before the warp (4).",
+        Safe.MASK,
+    )
+
+    def work(self, report: Report) -> Work:
+        settings = self.adjusted(PRESETS[self.preset], safe=self.safe)
+        job = self.job("tryon", self.preset)
+        data = open_data(replace(self.data_choice, labels=self.labels), True)
+        data.split("train")
+        yield [Target(job.folder)]
+
+        from genkit.person.dior.training import train
+
+        report_training(job, train(data, settings, job), report)
+
+
+class TryOnEval(Labelled, PeopleEval):
+    """Measure the warp or a model on a data set's test photos, beside trivial baselines."""
+
+    command = "tryon eval"
+
+    def work(self, report: Report) -> Work:
+        targets = self.checked()
+        backend = self.backend("tryon")
+        data = open_data(replace(self.data_choice, labels=self.labels), True)
+        data.split("test")
+        yield targets
+
+        from genkit.person.evaluation.tryon import evaluate
+
+        # Only a trained model redraws whole pictures, which is what the networks measure.
+        perception = self.perception() if backend.run else None
+        found = evaluate(backend.dresser(), data, perception, self.sample, self.limit)
+        self.show(found, perception, report)
