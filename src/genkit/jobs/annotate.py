@@ -2,7 +2,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from genkit.jobs.option import argument, option
+from genkit.jobs.option import Option, argument
 from genkit.jobs.options import (
     OUTPUT_PATH,
 )
@@ -29,14 +29,12 @@ class Annotate(Estimating):
 
     command = "annotate"
 
-    paths: list[Path] = argument("Photos of one person each, or folders of them.")
-    data_set: bool = option(
-        OUTPUT, "Make a training data set from a folder that has a subfolder for each person."
+    paths: list[Path] = argument().doc("Photos of one person each, or folders of them.")
+    data_set: bool = Option(OUTPUT).doc(
+        "Make a training data set from a folder that has a subfolder for each person."
     )
-    output: str | None = option(
-        OUTPUT, "The data set's folder, or one for the drawings.", **OUTPUT_PATH
-    )
-    force: bool = option(OUTPUT, "Estimate again, and overwrite the annotations.")
+    output: str | None = OUTPUT_PATH.doc("The data set's folder, or one for the drawings.")
+    force: bool = Option(OUTPUT).doc("Estimate again, and overwrite the annotations.")
 
     def work(self, report: Report) -> Work:
         estimators, with_parses = self.estimators, self.parser != _NO_PARSER
@@ -111,9 +109,11 @@ class Figures(Request):
 
     command = "figures"
 
-    output: str | None = option(OUTPUT, "A new folder for the data set.", **OUTPUT_PATH)
-    people: int = option(None, "How many people, 2 to 100,000; a fifth are the test split.", 50)
-    seed: int = option(None, "The random seed: another gives other people.", 1, short="-s")
+    output: str | None = OUTPUT_PATH.doc("A new folder for the data set.")
+    people: int = Option(default=50).doc(
+        "How many people, 2 to 100,000; a fifth are the test split."
+    )
+    seed: int = Option(default=1, short="-s").doc("The random seed: another gives other people.")
 
     def work(self, report: Report) -> Work:
         require_range("--people", self.people, 2, _MOST_FIGURES)

@@ -6,7 +6,7 @@ from genkit.dualopt.settings import Mixing, Mode
 from genkit.dualopt.suite import Suite
 from genkit.jobs.dualopt import METHOD, Grounded
 from genkit.jobs.evaluate import Scoring, recipe_of, score_all
-from genkit.jobs.option import argument, option
+from genkit.jobs.option import Option, argument
 from genkit.jobs.options import (
     SAMPLING,
     Choosing,
@@ -24,14 +24,16 @@ class Benchmark(Grounded, Choosing, Sampled, Scoring):
 
     command = "benchmark"
 
-    folder: Path = argument("Where the pictures go. Run it again to resume.")
-    set: list[PromptSet] | None = option(
-        None, "A prompt set; may be repeated. Default: the first three."
+    folder: Path = argument().doc("Where the pictures go. Run it again to resume.")
+    set: list[PromptSet] | None = Option().doc(
+        "A prompt set; may be repeated. Default: the first three."
     )
-    mode: list[Mode] | None = option(
-        METHOD, "A method or ablation to compare; may be repeated. Default: text and dualopt."
+    mode: list[Mode] | None = Option(METHOD).doc(
+        "A method or ablation to compare; may be repeated. Default: text and dualopt."
     )
-    seed: str = option(SAMPLING, "The seeds for each prompt. The paper has 1-64.", "1", short="-s")
+    seed: str = Option(SAMPLING, "1", short="-s").doc(
+        "The seeds for each prompt. The paper has 1-64."
+    )
 
     def work(self, report: Report) -> Work:
         modes = self.mode or (Mode.TEXT, Mode.DUALOPT)

@@ -1,7 +1,7 @@
 from typing import Any
 
 from genkit.checkpoint.reading import open_checkpoint
-from genkit.jobs.option import ModelName, argument, option
+from genkit.jobs.option import ModelName, Option, argument
 from genkit.jobs.options import (
     Writing,
 )
@@ -19,22 +19,16 @@ class Diff(Writing):
     command = "diff"
 
     first: ModelName = argument(
-        "The model to measure from.",
-        metavar="A",
-        recipe=lambda original: original.model(original.recipe["models"][0]),
-    )
+        metavar="A", recipe=lambda old: old.model(old.recipe["models"][0])
+    ).doc("The model to measure from.")
     second: ModelName = argument(
-        "The model to measure.",
-        metavar="B",
-        recipe=lambda original: original.model(original.recipe["models"][1]),
+        metavar="B", recipe=lambda old: old.model(old.recipe["models"][1])
+    ).doc("The model to measure.")
+    prompt: str | None = Option(recipe=lambda old: old.recipe["prompt"] or None).doc(
+        "Rank this prompt's words, not the vocabulary."
     )
-    prompt: str | None = option(
-        None,
-        "Rank this prompt's words, not the vocabulary.",
-        recipe=lambda original: original.recipe["prompt"] or None,
-    )
-    words: int = option(
-        None, "How many of the most changed words to list, 0 to 1000.", 10, recipe="words"
+    words: int = Option(default=10, recipe="words").doc(
+        "How many of the most changed words to list, 0 to 1000."
     )
 
     def work(self, report: Report) -> Work:

@@ -8,7 +8,7 @@ from genkit import __version__
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.settings import DEFAULT_MODEL
 from genkit.dualopt.settings import DEFAULT_GROUNDING
-from genkit.jobs.option import argument, option
+from genkit.jobs.option import Option, argument
 from genkit.jobs.outline import outline
 from genkit.jobs.report import Report
 from genkit.jobs.request import Request, Work
@@ -43,10 +43,10 @@ class Doctor(Request):
 
     command = "doctor"
 
-    uses: list[Use] | None = argument(
-        "Only the default models of these commands.", metavar="[COMMAND]..."
+    uses: list[Use] | None = argument(metavar="[COMMAND]...").doc(
+        "Only the default models of these commands."
     )
-    fetch: bool = option(None, "Download the default models, for use offline.")
+    fetch: bool = Option().doc("Download the default models, for use offline.")
 
     def work(self, report: Report) -> Work:
         names = dict.fromkeys(name for use in self.uses or Use for name in _DEFAULTS[use])

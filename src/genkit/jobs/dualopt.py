@@ -4,7 +4,7 @@ from genkit.diffusion.opening import require_size
 from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.settings import Mixing, Mode
 from genkit.jobs.layout import LaidOut
-from genkit.jobs.option import ModelName, option
+from genkit.jobs.option import ModelName, Option
 from genkit.jobs.options import MODEL, Choosing, Sampled, Writing, checked_prompt
 from genkit.jobs.report import Report
 from genkit.jobs.request import Request, Work
@@ -16,22 +16,15 @@ METHOD = "Method"
 
 
 class Grounded(Request):
-    balance: float = option(
-        METHOD,
+    balance: float = Option(METHOD, Mixing.balance, recipe="mixing.balance").doc(
         "The learned mix's share against the phased schedule (λ), 0 to 1. Lower it for a more "
-        "fixed schedule.",
-        Mixing.balance,
-        recipe="mixing.balance",
+        "fixed schedule."
     )
-    fast: bool = option(
-        METHOD,
-        "Take about half the time, by optimising only in the first fifth of the steps.",
-        recipe="mixing.fast",
+    fast: bool = Option(METHOD, recipe="mixing.fast").doc(
+        "Take about half the time, by optimising only in the first fifth of the steps."
     )
-    grounding: ModelName | None = option(
-        MODEL,
-        "The GLIGEN model whose gated self-attention layers to add to --model.",
-        recipe="grounding",
+    grounding: ModelName | None = Option(MODEL, recipe="grounding").doc(
+        "The GLIGEN model whose gated self-attention layers to add to --model."
     )
 
 
@@ -40,16 +33,11 @@ class DualOpt(LaidOut, Grounded, Choosing, Sampled, Writing):
 
     command = "dualopt"
 
-    mode: Mode = option(
-        METHOD,
-        "The whole method (dualopt), or one of the paper's ablations.",
-        Mixing.mode,
-        recipe="mixing.mode",
+    mode: Mode = Option(METHOD, Mixing.mode, recipe="mixing.mode").doc(
+        "The whole method (dualopt), or one of the paper's ablations."
     )
-    explain: bool = option(
-        METHOD,
-        "Also save the boxes, attention maps and mixing weights over time.",
-        recipe=lambda original: "explains" in original.recipe,
+    explain: bool = Option(METHOD, recipe=lambda old: "explains" in old.recipe).doc(
+        "Also save the boxes, attention maps and mixing weights over time."
     )
 
     def work(self, report: Report) -> Work:

@@ -8,7 +8,7 @@ from genkit.diffusion.prompt import parse_prompt
 from genkit.dualopt import flagged, layout
 from genkit.dualopt.planners import reading
 from genkit.dualopt.settings import Mixing
-from genkit.jobs.option import ModelName, argument, option
+from genkit.jobs.option import ModelName, Option, argument
 from genkit.jobs.options import (
     OnDevice,
 )
@@ -30,17 +30,15 @@ _SCORED = ("generate", "dualopt")
 
 
 class Scoring(OnDevice):
-    detector: ModelName | None = option(
-        MEASURES,
+    detector: ModelName | None = Option(MEASURES).doc(
         "The object detector that finds the subjects. "
-        f"Default: the model's own, or {scoring.DEFAULT_DETECTOR}.",
+        f"Default: the model's own, or {scoring.DEFAULT_DETECTOR}."
     )
-    clip: ModelName | None = option(
-        MEASURES, f"The model for CLIP scores. Default: {scoring.DEFAULT_CLIP}."
+    clip: ModelName | None = Option(MEASURES).doc(
+        f"The model for CLIP scores. Default: {scoring.DEFAULT_CLIP}."
     )
-    captioner: ModelName | None = option(
-        MEASURES,
-        f"The captioning model for text-text similarity. Default: {scoring.DEFAULT_CAPTIONER}.",
+    captioner: ModelName | None = Option(MEASURES).doc(
+        f"The captioning model for text-text similarity. Default: {scoring.DEFAULT_CAPTIONER}."
     )
 
     def scorer(self) -> Scorer:
@@ -53,7 +51,7 @@ class Evaluate(Scoring):
 
     command = "eval"
 
-    paths: list[Path] = argument("Pictures by generate or dualopt, or folders of them.")
+    paths: list[Path] = argument().doc("Pictures by generate or dualopt, or folders of them.")
 
     def work(self, report: Report) -> Work:
         yield []

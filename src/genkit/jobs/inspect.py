@@ -19,7 +19,7 @@ class Inspect(Request):
 
     command = "inspect"
 
-    name: ModelName = argument("A picture or a model.", metavar="FILE")
+    name: ModelName = argument(metavar="FILE").doc("A picture or a model.")
 
     def work(self, report: Report) -> Work:
         path = Path(self.name).expanduser()

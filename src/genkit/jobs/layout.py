@@ -9,8 +9,8 @@ from genkit.diffusion.settings import Size
 from genkit.dualopt.drawing import draw_boxes
 from genkit.dualopt.layout import Box, locate, read_layout, to_json
 from genkit.dualopt.planners.choosing import RULES, Planner
-from genkit.jobs.option import Exempt, ModelName, option
-from genkit.jobs.options import SIZE, OnDevice, Prompted, Writing, checked_prompt
+from genkit.jobs.option import Exempt, ModelName, Option
+from genkit.jobs.options import OnDevice, Prompted, Writing, checked_prompt, size_option
 from genkit.jobs.original import Original
 from genkit.jobs.outline import printable
 from genkit.jobs.report import Report
@@ -31,33 +31,24 @@ def _boxes(original: Original) -> list[str] | None:
 
 
 class LaidOut(Prompted, OnDevice):
-    box: list[str] | None = option(
+    box: list[str] | None = Option(
         LAYOUT,
-        "A phrase of the prompt and its bounding box, 0 to 1 from the top left. May be repeated.",
         metavar="PHRASE=x0,y0,x1,y1",
         joined=",",
         recipe=_boxes,
         yields_to=("layout", "planner"),
+    ).doc("A phrase of the prompt and its bounding box, 0 to 1 from the top left. May be repeated.")
+    layout: Path | None = Option(LAYOUT, recipe=Exempt.RESOLVED).doc(
+        "A JSON file of bounding boxes, as `layout --json` prints them."
     )
-    layout: Path | None = option(
-        LAYOUT,
-        "A JSON file of bounding boxes, as `layout --json` prints them.",
-        recipe=Exempt.RESOLVED,
+    planner: ModelName = Option(LAYOUT, RULES, recipe=Exempt.UNSAFE).doc(
+        "What plans the boxes: rules, an instruction-tuned LLM, or an OpenAI-compatible URL."
     )
-    planner: ModelName = option(
-        LAYOUT,
-        "What plans the boxes: rules, an instruction-tuned LLM, or an OpenAI-compatible URL.",
-        RULES,
-        recipe=Exempt.UNSAFE,
+    planner_model: str | None = Option(LAYOUT, recipe=Exempt.UNSAFE).doc(
+        "The LLM to ask for at that URL."
     )
-    planner_model: str | None = option(
-        LAYOUT, "The LLM to ask for at that URL.", recipe=Exempt.UNSAFE
-    )
-    planner_timeout: float = option(
-        LAYOUT,
-        "Seconds to wait for the planner's reply, up to 3600.",
-        Planner.timeout,
-        recipe=Exempt.NO_EFFECT,
+    planner_timeout: float = Option(LAYOUT, Planner.timeout, recipe=Exempt.NO_EFFECT).doc(
+        "Seconds to wait for the planner's reply, up to 3600."
     )
 
     @property
@@ -91,13 +82,9 @@ class Layout(LaidOut, Writing):
 
     command = "layout"
 
-    size: str = option(
-        LAYOUT,
-        "The picture's size in pixels. Only its aspect ratio matters.",
-        "512x512",
-        recipe=lambda original: original.recipe.get("size", original.size),
-        **SIZE,
-    )
+    size: str = size_option(
+        LAYOUT, "512x512", recipe=lambda old: old.recipe.get("size", old.size)
+    ).doc("The picture's size in pixels. Only its aspect ratio matters.")
 
     def work(self, report: Report) -> Work:
         shape, destination = Size.parse(self.size), self.destination

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from genkit.checkpoint.model import Prediction
-from genkit.jobs.option import ModelName, argument, option
+from genkit.jobs.option import ModelName, Option, argument
 from genkit.jobs.options import MODEL, OUTPUT_PATH, Predicting, WithLoras, Writing
 from genkit.jobs.outline import outline
 from genkit.jobs.report import Report
@@ -14,71 +14,45 @@ RATIOS, METHOD = "Ratios (0 is all A, 1 is all B)", "Method"
 
 
 class Blending(Request):
-    models: list[ModelName] = argument(
-        "The checkpoints A B [C…]: files, folders, hub ids or built-in names.", recipe="models"
+    models: list[ModelName] = argument(recipe="models").doc(
+        "The checkpoints A B [C…]: files, folders, hub ids or built-in names."
     )
-    unet: float | None = option(
-        RATIOS,
-        "B's share of the U-Net or transformer, 0 to 1: composition and most of the style.",
-        recipe="merge.ratios.unet",
-        yields_to=("blocks",),
+    unet: float | None = Option(RATIOS, recipe="merge.ratios.unet", yields_to=("blocks",)).doc(
+        "B's share of the U-Net or transformer, 0 to 1: composition and most of the style."
     )
-    clip: float | None = option(
-        RATIOS,
-        "B's share of every text encoder, 0 to 1: how words are read.",
-        recipe="merge.ratios.clip",
+    clip: float | None = Option(RATIOS, recipe="merge.ratios.clip").doc(
+        "B's share of every text encoder, 0 to 1: how words are read."
     )
-    vae: float | None = option(
-        RATIOS, "B's share of the VAE, 0 to 1: colour and fine detail.", recipe="merge.ratios.vae"
+    vae: float | None = Option(RATIOS, recipe="merge.ratios.vae").doc(
+        "B's share of the VAE, 0 to 1: colour and fine detail."
     )
-    ratio: float | None = option(
-        RATIOS,
-        "B's share, 0 to 1, for each component without a ratio of its own.",
-        recipe="merge.ratios.ratio",
+    ratio: float | None = Option(RATIOS, recipe="merge.ratios.ratio").doc(
+        "B's share, 0 to 1, for each component without a ratio of its own."
     )
-    blocks: str | None = option(
-        RATIOS,
-        "Merge block weights (MBW): B's share of each block, such as BASE,IN00…M00…OUT11.",
-        joined=",",
-        recipe="merge.ratios.blocks",
-        yields_to=("unet",),
+    blocks: str | None = Option(
+        RATIOS, joined=",", recipe="merge.ratios.blocks", yields_to=("unet",)
+    ).doc("Merge block weights (MBW): B's share of each block, such as BASE,IN00…M00…OUT11.")
+    method: Method = Option(METHOD, Method.LINEAR, recipe="merge.method").doc(
+        "How the weights are combined; linear is a weighted sum."
     )
-    method: Method = option(
-        METHOD,
-        "How the weights are combined; linear is a weighted sum.",
-        Method.LINEAR,
-        recipe="merge.method",
+    base: ModelName | None = Option(METHOD, recipe="merge.base").doc(
+        "The model that the others were fine-tuned from, for methods that take differences."
     )
-    base: ModelName | None = option(
-        METHOD,
-        "The model that the others were fine-tuned from, for methods that take differences.",
-        recipe="merge.base",
+    weights: str | None = Option(METHOD, joined=",", recipe="merge.weights").doc(
+        "Each model's relative share, such as 2,1,1, in place of a ratio."
     )
-    weights: str | None = option(
-        METHOD,
-        "Each model's relative share, such as 2,1,1, in place of a ratio.",
-        joined=",",
-        recipe="merge.weights",
-    )
-    density: float | None = option(
-        METHOD,
+    density: float | None = Option(METHOD, recipe="merge.density", yields_to=("method",)).doc(
         "The share of each difference to keep, 0 to 1. Lower it for less interference. "
-        "Default: 0.2 for ties, 0.5 for dare.",
-        recipe="merge.density",
-        yields_to=("method",),
+        "Default: 0.2 for ties, 0.5 for dare."
     )
-    clip_from: ModelName | None = option(
-        METHOD,
-        "Take the text encoder from this model; --clip blends towards it.",
-        recipe="merge.clip_from",
+    clip_from: ModelName | None = Option(METHOD, recipe="merge.clip_from").doc(
+        "Take the text encoder from this model; --clip blends towards it."
     )
-    vae_from: ModelName | None = option(
-        METHOD,
-        "Bake in this VAE, or this model's; --vae blends towards it.",
-        recipe="merge.vae_from",
+    vae_from: ModelName | None = Option(METHOD, recipe="merge.vae_from").doc(
+        "Bake in this VAE, or this model's; --vae blends towards it."
     )
-    take_finite: bool = option(
-        METHOD, "Replace NaN and infinite weights with another model's.", recipe="merge.take_finite"
+    take_finite: bool = Option(METHOD, recipe="merge.take_finite").doc(
+        "Replace NaN and infinite weights with another model's."
     )
 
     @property
@@ -97,14 +71,12 @@ class Blending(Request):
 
 
 class SavingAModel(Writing):
-    dtype: Precision | None = option(
-        OUTPUT, "The precision to store; fp16 halves an fp32 file. Default: the first model's."
+    dtype: Precision | None = Option(OUTPUT).doc(
+        "The precision to store; fp16 halves an fp32 file. Default: the first model's."
     )
-    dry_run: bool = option(OUTPUT, "Show the plan, and write nothing.")
-    output: str | None = option(
-        OUTPUT,
-        "NAME.safetensors for a single file, or else a diffusers folder. Default: a new name.",
-        **OUTPUT_PATH,
+    dry_run: bool = Option(OUTPUT).doc("Show the plan, and write nothing.")
+    output: str | None = OUTPUT_PATH.doc(
+        "NAME.safetensors for a single file, or else a diffusers folder. Default: a new name."
     )
 
     def _finish(self, job: Job, report: Report) -> Work:
@@ -128,10 +100,9 @@ class Merge(Blending, WithLoras, SavingAModel):
 
     command = "merge"
 
-    seed: int = option(METHOD, "Seeds dare's random choice of weights to drop.", 0, short="-s")
-    prediction: Prediction | None = option(
-        MODEL,
-        "The result's prediction type, epsilon (noise) or v-prediction, if the models differ.",
+    seed: int = Option(METHOD, 0, short="-s").doc("Seeds dare's random choice of weights to drop.")
+    prediction: Prediction | None = Option(MODEL).doc(
+        "The result's prediction type, epsilon (noise) or v-prediction, if the models differ."
     )
 
     def work(self, report: Report) -> Work:
@@ -150,7 +121,9 @@ class Convert(Predicting, SavingAModel):
 
     command = "convert"
 
-    model: ModelName = argument("The checkpoint: a file, a folder, a hub id or a built-in name.")
+    model: ModelName = argument().doc(
+        "The checkpoint: a file, a folder, a hub id or a built-in name."
+    )
 
     def work(self, report: Report) -> Work:
         settings = MergeSettings(dtype=self.dtype, prediction=self.prediction)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, NewType, Union, get_args, get_origin
@@ -35,7 +36,6 @@ class Exempt(Enum):
 
 @dataclass(frozen=True)
 class Option:
-    help: str
     panel: str | None = None  # its heading in --help
     default: Any = None
     # A dotted path in the recipe, where it is stored and replayed from; a function, if the recipe
@@ -47,11 +47,16 @@ class Option:
     envvar: str | None = None
     joined: str | None = None  # what its text has between values, so Python may give a sequence
     is_argument: bool = False
+    help: str = ""
     # From its annotation:
     name: str = ""
     kind: Any = str
     many: bool = False
     required: bool = False
+
+    def doc(self, text: str) -> Any:
+        """Ends a declaration. Any, since a request holds the option's value under its name."""
+        return replace(self, help=text)
 
     def declared(self, name: str, annotation: Any) -> "Option":
         is_optional = get_origin(annotation) in (Union, UnionType)
@@ -117,9 +122,4 @@ class Option:
         return InputError(f"{self.label} takes {wanted}, not {value!r:.60}.")
 
 
-def option(panel: str | None, text: str, default: Any = None, **more: Any) -> Any:
-    return Option(text, panel, default, **more)
-
-
-def argument(text: str, default: Any = None, **more: Any) -> Any:
-    return Option(text, None, default, is_argument=True, **more)
+argument = partial(Option, is_argument=True)

@@ -1,12 +1,13 @@
 """The options that several commands share. A request inherits the groups that it takes."""
 
 from dataclasses import replace
+from functools import partial
 
 from genkit.checkpoint.lora import Lora
 from genkit.checkpoint.model import Prediction
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
-from genkit.jobs.option import Exempt, LoraName, ModelName, argument, option
+from genkit.jobs.option import Exempt, LoraName, ModelName, Option, argument
 from genkit.jobs.original import Original
 from genkit.jobs.request import OUTPUT, Request
 from genkit.runtime.device import Precision
@@ -14,8 +15,8 @@ from genkit.runtime.errors import InputError
 from genkit.runtime.output import Destination
 
 MODEL, SAMPLING = "Model", "Sampling"
-SIZE = {"metavar": "WIDTHxHEIGHT", "joined": "x"}
-OUTPUT_PATH = {"short": "-o", "metavar": "PATH", "recipe": Exempt.UNSAFE}
+size_option = partial(Option, metavar="WIDTHxHEIGHT", joined="x")
+OUTPUT_PATH = Option(OUTPUT, short="-o", metavar="PATH", recipe=Exempt.UNSAFE)
 
 
 def checked_prompt(prompt: str) -> str:
@@ -25,12 +26,10 @@ def checked_prompt(prompt: str) -> str:
 
 
 class Writing(Request):
-    output: str | None = option(
-        OUTPUT,
-        "A file, or a folder to put a new name in. Default: the working folder.",
-        **OUTPUT_PATH,
+    output: str | None = OUTPUT_PATH.doc(
+        "A file, or a folder to put a new name in. Default: the working folder."
     )
-    force: bool = option(OUTPUT, "Overwrite the output if it exists.", recipe=Exempt.UNSAFE)
+    force: bool = Option(OUTPUT, recipe=Exempt.UNSAFE).doc("Overwrite the output if it exists.")
 
     @property
     def destination(self) -> Destination:
@@ -38,24 +37,20 @@ class Writing(Request):
 
 
 class Prompted(Request):
-    prompt: str = argument(
-        "What to draw. Prompt weights: (a cat:1.3), (a cat)1.3, cat++.", recipe="prompt"
+    prompt: str = argument(recipe="prompt").doc(
+        "What to draw. Prompt weights: (a cat:1.3), (a cat)1.3, cat++."
     )
 
 
 class OnDevice(Request):
-    device: str | None = option(
-        MODEL,
-        "The GPU or CPU to run on: cuda, cuda:N, mps or cpu. Default: the first there is.",
-        recipe=Exempt.UNSAFE,
+    device: str | None = Option(MODEL, recipe=Exempt.UNSAFE).doc(
+        "The GPU or CPU to run on: cuda, cuda:N, mps or cpu. Default: the first there is."
     )
 
 
 class InPrecision(OnDevice):
-    dtype: Precision | None = option(
-        MODEL,
-        "Precision. fp16 and bf16 halve the memory. Default: the fastest that is safe.",
-        recipe="model.dtype",
+    dtype: Precision | None = Option(MODEL, recipe="model.dtype").doc(
+        "Precision. fp16 and bf16 halve the memory. Default: the fastest that is safe."
     )
 
 
@@ -65,11 +60,8 @@ def _loras(original: Original) -> list[str]:
 
 
 class WithLoras(Request):
-    lora: list[LoraName] | None = option(
-        MODEL,
-        "Add a LoRA at this scale (default 1; lower it for a weaker effect). May be repeated.",
-        metavar="PATH:SCALE",
-        recipe=_loras,
+    lora: list[LoraName] | None = Option(MODEL, metavar="PATH:SCALE", recipe=_loras).doc(
+        "Add a LoRA at this scale (default 1; lower it for a weaker effect). May be repeated."
     )
 
     @property
@@ -78,29 +70,22 @@ class WithLoras(Request):
 
 
 class Predicting(Request):
-    prediction: Prediction | None = option(
-        MODEL,
-        "The prediction type, epsilon (noise) or v-prediction, if the model's file does not say.",
-        recipe="model.prediction",
-        yields_to=("model",),
-    )
+    prediction: Prediction | None = Option(
+        MODEL, recipe="model.prediction", yields_to=("model",)
+    ).doc("The prediction type, epsilon (noise) or v-prediction, if the model's file does not say.")
 
 
 class Running(WithLoras, InPrecision, Predicting):
     """How a diffusion model runs, whichever it is."""
 
-    low_memory: bool = option(
-        MODEL,
-        "Use less memory (VRAM), more slowly: CFG passes in turn, and a tiled VAE.",
-        recipe="model.low_memory",
+    low_memory: bool = Option(MODEL, recipe="model.low_memory").doc(
+        "Use less memory (VRAM), more slowly: CFG passes in turn, and a tiled VAE."
     )
-    no_safety_checker: bool = option(
-        MODEL, "Skip the model's NSFW safety checker.", recipe=Exempt.UNSAFE
+    no_safety_checker: bool = Option(MODEL, recipe=Exempt.UNSAFE).doc(
+        "Skip the model's NSFW safety checker."
     )
-    compile: bool = option(
-        MODEL,
-        "Run torch.compile first: a slow start that pays off in long batches.",
-        recipe=Exempt.UNSAFE,
+    compile: bool = Option(MODEL, recipe=Exempt.UNSAFE).doc(
+        "Run torch.compile first: a slow start that pays off in long batches."
     )
 
     @property
@@ -117,13 +102,14 @@ class Running(WithLoras, InPrecision, Predicting):
 
 
 class Choosing(Running):
-    model: ModelName | None = option(
+    model: ModelName | None = Option(
         MODEL,
-        "The checkpoint: a hub id, a diffusers folder, a single file, or the built-in mini or "
-        "mini-night.",
         short="-m",
         envvar="GENKIT_MODEL",
-        recipe=lambda original: original.model(original.recipe["model"]["name"]),
+        recipe=lambda old: old.model(old.recipe["model"]["name"]),
+    ).doc(
+        "The checkpoint: a hub id, a diffusers folder, a single file, or the built-in mini or "
+        "mini-night."
     )
 
     @property
@@ -134,50 +120,29 @@ class Choosing(Running):
 
 
 class Sampled(Request):
-    seed: str | None = option(
-        SAMPLING,
-        "The starting noise: 7, or 1,2,5-10 for a picture each. Default: random.",
-        short="-s",
-        joined=",",
-        recipe=lambda original: int(original.recipe["seed"]),
+    seed: str | None = Option(
+        SAMPLING, short="-s", joined=",", recipe=lambda old: int(old.recipe["seed"])
+    ).doc("The starting noise: 7, or 1,2,5-10 for a picture each. Default: random.")
+    negative: str = Option(SAMPLING, "", short="-n", recipe="sampling.negative").doc(
+        "The negative prompt: what to keep out."
     )
-    negative: str = option(
-        SAMPLING,
-        "The negative prompt: what to keep out.",
-        "",
-        short="-n",
-        recipe="sampling.negative",
-    )
-    steps: int | None = option(
-        SAMPLING,
+    steps: int | None = Option(SAMPLING, recipe="sampling.steps").doc(
         "Denoising steps, 1 to 500. More are slower and finer. "
-        "Default: the model's or method's own.",
-        recipe="sampling.steps",
+        "Default: the model's or method's own."
     )
-    guidance: float | None = option(
-        SAMPLING,
+    guidance: float | None = Option(SAMPLING, recipe="sampling.guidance").doc(
         "CFG scale (classifier-free guidance), 0 to 100. Raise it to follow the prompt more "
-        "closely; 1 turns it off. Default: the model's own, such as 7.5.",
-        recipe="sampling.guidance",
+        "closely; 1 turns it off. Default: the model's own, such as 7.5."
     )
-    size: str | None = option(
-        SAMPLING,
-        "The resolution in pixels, such as 512x768. Default: the model's own.",
-        recipe="sampling.size",
-        **SIZE,
+    size: str | None = size_option(SAMPLING, recipe="sampling.size").doc(
+        "The resolution in pixels, such as 512x768. Default: the model's own."
     )
-    sampler: Sampler | None = option(
-        SAMPLING,
-        "The sampler (scheduler). Default: the model's or method's own.",
-        recipe="sampling.sampler",
+    sampler: Sampler | None = Option(SAMPLING, recipe="sampling.sampler").doc(
+        "The sampler (scheduler). Default: the model's or method's own."
     )
-    stored_spacing: bool = option(
-        SAMPLING,
-        "Use the timestep spacing in the model's scheduler config, as diffusers does.",
-        recipe=lambda original: original.recipe["sampling"].get(
-            "stored_spacing", True
-        ),  # as 0.2.0 did
-    )
+    stored_spacing: bool = Option(
+        SAMPLING, recipe=lambda old: old.recipe["sampling"].get("stored_spacing", True)
+    ).doc("Use the timestep spacing in the model's scheduler config, as diffusers does.")
 
     @property
     def sampling(self) -> Sampling:

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from genkit.diffusion.settings import Size
-from genkit.jobs.option import ModelName, PhotoPath, argument, option
-from genkit.jobs.options import MODEL, SIZE, InPrecision, OnDevice, Writing
+from genkit.jobs.option import ModelName, Option, PhotoPath, argument
+from genkit.jobs.options import MODEL, InPrecision, OnDevice, Writing, size_option
 from genkit.jobs.original import Original
 from genkit.jobs.request import OUTPUT, Request
 from genkit.person.backends import BackendChoice
@@ -21,11 +21,9 @@ DATA, ESTIMATING = "Data", "Estimating annotations"
 
 
 class OnData(Request):
-    data: Path = argument("The data set's folder.")
-    keypoint_frame: str | None = option(
-        DATA,
-        "The size in pixels that the keypoints were measured on, if not the pictures' own.",
-        **SIZE,
+    data: Path = argument().doc("The data set's folder.")
+    keypoint_frame: str | None = size_option(DATA).doc(
+        "The size in pixels that the keypoints were measured on, if not the pictures' own."
     )
 
     @property
@@ -37,10 +35,8 @@ class OnData(Request):
 
 
 class Labelled(Request):
-    labels: Labels | None = option(
-        DATA,
-        "The label set of human-parsing maps that do not name their own.",
-        recipe="photo.labels",
+    labels: Labels | None = Option(DATA, recipe="photo.labels").doc(
+        "The label set of human-parsing maps that do not name their own."
     )
 
 
@@ -53,25 +49,19 @@ def _estimator(name: str, original: Original) -> str | None:
 
 
 class Estimating(OnDevice):
-    keypoint_model: ModelName = option(
+    keypoint_model: ModelName = Option(
         ESTIMATING,
-        "The pose estimator: built-in, a ViTPose model, or BlazePose's .tflite.",
         BUILT_IN,
         envvar="GENKIT_KEYPOINT_MODEL",
         recipe=partial(_estimator, "keypoint_model"),
+    ).doc("The pose estimator: built-in, a ViTPose model, or BlazePose's .tflite.")
+    parser: ModelName = Option(
+        ESTIMATING, BUILT_IN, envvar="GENKIT_PARSER", recipe=partial(_estimator, "parser")
+    ).doc(
+        "The human parser (clothes segmentation): built-in, or a model with LIP's or ATR's labels."
     )
-    parser: ModelName = option(
-        ESTIMATING,
-        "The human parser (clothes segmentation): built-in, or a model with LIP's or ATR's labels.",
-        BUILT_IN,
-        envvar="GENKIT_PARSER",
-        recipe=partial(_estimator, "parser"),
-    )
-    detector: ModelName = option(
-        ESTIMATING,
-        "The person detector: built-in, or an object detection model.",
-        BUILT_IN,
-        recipe=partial(_estimator, "detector"),
+    detector: ModelName = Option(ESTIMATING, BUILT_IN, recipe=partial(_estimator, "detector")).doc(
+        "The person detector: built-in, or an object detection model."
     )
 
     @property
@@ -86,24 +76,19 @@ def _trained(original: Original) -> str | None:
 
 
 class WithBackend(InPrecision):
-    model: ModelName | None = option(
-        MODEL,
+    model: ModelName | None = Option(MODEL, short="-m", metavar="RUN", recipe=_trained).doc(
         "A trained model: a folder from train, a hub id, or mini (drawn figures only). "
-        "Default: warp the photos' own pixels.",
-        short="-m",
-        metavar="RUN",
-        recipe=_trained,
+        "Default: warp the photos' own pixels."
     )
 
 
 class Redrawing(WithBackend, Labelled, Estimating, Writing):
-    photo: PhotoPath = argument("A photo of one person, of any size.", recipe="photo")
-    no_check: bool = option(
+    photo: PhotoPath = argument(recipe="photo").doc("A photo of one person, of any size.")
+    no_check: bool = Option(
         OUTPUT,
-        "Save a warped result even if it fails its quality check.",
-        recipe=lambda original: not original.recipe["model"].get("checked", True),
+        recipe=lambda old: not old.recipe["model"].get("checked", True),
         yields_to=("model",),
-    )
+    ).doc("Save a warped result even if it fails its quality check.")
 
     def backend(self, method: Method) -> BackendChoice:
         return BackendChoice.of(self.model, method, not self.no_check, self.device, self.dtype)

@@ -5,14 +5,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from genkit.jobs.option import option
+from genkit.jobs.option import Option
 from genkit.jobs.options import (
     OUTPUT_PATH,
     Writing,
 )
 from genkit.jobs.people import OnData, WithBackend
 from genkit.jobs.report import Report
-from genkit.jobs.request import OUTPUT
 from genkit.metrics.scoring import Inception
 from genkit.person.backends import BackendChoice
 from genkit.person.runs import Method
@@ -29,16 +28,16 @@ MEASURES = "Measures"
 
 
 class PeopleEval(OnData, WithBackend, Writing):
-    limit: int | None = option(MEASURES, "At most this many test cases, 2 or more. Default: all.")
-    sample: int = option(
-        MEASURES,
-        "Cases for LPIPS, IS and FID. More are slower and surer; 0 needs no download.",
-        200,
+    limit: int | None = Option(MEASURES).doc(
+        "At most this many test cases, 2 or more. Default: all."
     )
-    inception: Inception = option(
-        MEASURES, "The Inception weights behind IS and FID.", Inception.ORIGINAL
+    sample: int = Option(MEASURES, 200).doc(
+        "Cases for LPIPS, IS and FID. More are slower and surer; 0 needs no download."
     )
-    output: str | None = option(OUTPUT, "Also save a contact sheet of the pictures.", **OUTPUT_PATH)
+    inception: Inception = Option(MEASURES, Inception.ORIGINAL).doc(
+        "The Inception weights behind IS and FID."
+    )
+    output: str | None = OUTPUT_PATH.doc("Also save a contact sheet of the pictures.")
 
     @cached_property
     def sheet(self) -> Target | None:

@@ -1,7 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from genkit.jobs.option import PhotoPath, option
+from genkit.jobs.option import Option, PhotoPath
 from genkit.jobs.people import Redrawing, require_readable
 from genkit.jobs.people_eval import PeopleEval
 from genkit.jobs.report import Report
@@ -21,17 +21,15 @@ class PoseRun(Redrawing):
 
     command = "pose run"
 
-    pose: PhotoPath = option(
-        None,
+    pose: PhotoPath = Option(recipe="pose").doc(
         "The target pose: OpenPose JSON, a photo, or for an animation a folder or JSON list of "
-        "them.",
-        recipe="pose",
+        "them."
     )
-    fps: float = option(OUTPUT, "An animation's frames per second, 0.1 to 50.", 10, recipe="fps")
-    frames: bool = option(
-        OUTPUT,
-        "Save a picture for each pose, and no animation.",
-        recipe=lambda original: "frame" in original.recipe,
+    fps: float = Option(OUTPUT, 10, recipe="fps").doc(
+        "An animation's frames per second, 0.1 to 50."
+    )
+    frames: bool = Option(OUTPUT, recipe=lambda old: "frame" in old.recipe).doc(
+        "Save a picture for each pose, and no animation."
     )
 
     def work(self, report: Report) -> Work:
@@ -77,16 +75,14 @@ class PoseTrain(Training):
 
     command = "pose train"
 
-    preset: Preset = option(
-        TRAINING,
-        "Network size and schedule. small suits a CPU; the others are the paper's.",
-        Preset.SMALL,
+    preset: Preset = Option(TRAINING, Preset.SMALL).doc(
+        "Network size and schedule. small suits a CPU; the others are the paper's."
     )
-    cot: bool = option(
-        TRAINING, "Use Contextual Transformer (CoT) blocks in the refining generator, G2.", True
+    cot: bool = Option(TRAINING, True).doc(
+        "Use Contextual Transformer (CoT) blocks in the refining generator, G2."
     )
-    patch_branch: bool = option(
-        TRAINING, "Give the discriminator its second, PatchGAN branch.", True
+    patch_branch: bool = Option(TRAINING, True).doc(
+        "Give the discriminator its second, PatchGAN branch."
     )
 
     def work(self, report: Report) -> Work:

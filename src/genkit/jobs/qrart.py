@@ -4,15 +4,15 @@ from functools import partial
 from pathlib import Path
 
 from genkit.diffusion.opening import open_model, require_size
-from genkit.jobs.option import ModelName, Option, option
+from genkit.jobs.option import ModelName, Option
 from genkit.jobs.options import (
     MODEL,
     SAMPLING,
-    SIZE,
     Choosing,
     Sampled,
     Writing,
     checked_prompt,
+    size_option,
 )
 from genkit.jobs.original import Original
 from genkit.jobs.report import Report
@@ -97,148 +97,96 @@ class QrArt(Choosing, Sampled, Writing):
 
     command = "qrart"
 
-    url: str | None = option(
-        SOURCE,
-        "The payload that the code holds: a URL, or any text.",
-        metavar="TEXT",
-        recipe="payload",
+    url: str | None = Option(SOURCE, metavar="TEXT", recipe="payload").doc(
+        "The payload that the code holds: a URL, or any text."
     )
-    prompt: str | None = option(
-        SOURCE, "Have a diffusion model draw this as the code.", recipe="prompt"
+    prompt: str | None = Option(SOURCE, recipe="prompt").doc(
+        "Have a diffusion model draw this as the code."
     )
-    image: Path | None = option(
-        SOURCE, "Turn this picture or logo into the code; needs no model.", recipe="image"
+    image: Path | None = Option(SOURCE, recipe="image").doc(
+        "Turn this picture or logo into the code; needs no model."
     )
-    repair: Path | None = option(SOURCE, "Make this QR art scan; needs no model.", recipe="repair")
-
-    robustness: float = option(
-        CODE,
-        "0 to 1. Raise it to scan more easily, lower it to look better. The default is for print.",
-        CodeSettings.robustness,
-        recipe="code.robustness",
-    )
-    version: int | None = option(
-        CODE,
-        "The QR version, 1 to 40: higher has more and smaller modules. Default: searched.",
-        recipe="code.version",
-    )
-    level: Level | None = option(
-        CODE,
-        "The error correction level, from L (7%) to H (30%). Default: searched.",
-        recipe="code.level",
-    )
-    standard_padding: bool = option(
-        CODE,
-        "Keep ISO 18004's pad bytes. The picture then shows less.",
-        recipe="code.standard_padding",
-    )
-    rotation: int | None = option(
-        CODE,
-        "Turn the code by 0, 90, 180 or 270 degrees clockwise. Default: searched.",
-        recipe="code.rotation",
+    repair: Path | None = Option(SOURCE, recipe="repair").doc(
+        "Make this QR art scan; needs no model."
     )
 
-    ink: str | None = option(
-        LOOK,
-        "Draw crisp modules in this dark colour: navy, 14213d.",
-        metavar="COLOUR",
-        recipe="code.ink",
+    robustness: float = Option(CODE, CodeSettings.robustness, recipe="code.robustness").doc(
+        "0 to 1. Raise it to scan more easily, lower it to look better. The default is for print."
     )
-    shape: Shape | None = option(
-        LOOK, "Draw crisp modules (dots) of this shape.", recipe="code.shape"
+    version: int | None = Option(CODE, recipe="code.version").doc(
+        "The QR version, 1 to 40: higher has more and smaller modules. Default: searched."
     )
-    finder_shape: FinderShape | None = option(
-        LOOK,
-        "The shape of the three finder patterns (eyes). Default: to match --shape.",
-        recipe="code.finder_shape",
+    level: Level | None = Option(CODE, recipe="code.level").doc(
+        "The error correction level, from L (7%) to H (30%). Default: searched."
     )
-    keep: Path | None = option(
-        LOOK, "A mask: what is white in it stays untouched.", metavar="MASK", recipe="keep"
+    standard_padding: bool = Option(CODE, recipe="code.standard_padding").doc(
+        "Keep ISO 18004's pad bytes. The picture then shows less."
+    )
+    rotation: int | None = Option(CODE, recipe="code.rotation").doc(
+        "Turn the code by 0, 90, 180 or 270 degrees clockwise. Default: searched."
     )
 
-    width: str | None = option(
-        PRINT,
-        "The printed width of the whole file: 25mm, 4cm, 3.5in. Default: the picture's.",
-        metavar="LENGTH",
-        recipe=partial(_length, {"width_mm": "mm"}),
+    ink: str | None = Option(LOOK, metavar="COLOUR", recipe="code.ink").doc(
+        "Draw crisp modules in this dark colour: navy, 14213d."
     )
-    dpi: float | None = option(
-        PRINT,
-        "Pixels per inch, 10 to 9600; with --width it resamples. Default: the picture's, or 300.",
-        recipe="printing.dpi",
+    shape: Shape | None = Option(LOOK, recipe="code.shape").doc(
+        "Draw crisp modules (dots) of this shape."
     )
-    margin: str | None = option(
-        PRINT,
-        "A white quiet zone round the symbol, in modules (4) or as a length (3mm).",
-        metavar="LENGTH",
-        recipe=partial(_length, {"margin_mm": "mm", "margin_modules": ""}),
+    finder_shape: FinderShape | None = Option(LOOK, recipe="code.finder_shape").doc(
+        "The shape of the three finder patterns (eyes). Default: to match --shape."
+    )
+    keep: Path | None = Option(LOOK, metavar="MASK", recipe="keep").doc(
+        "A mask: what is white in it stays untouched."
     )
 
-    fit: Fit = option(
-        PLACE,
-        "Crop the picture to a square, keep it whole, or pad it.",
-        Placement.fit,
-        recipe="placement.fit",
+    width: str | None = Option(
+        PRINT, metavar="LENGTH", recipe=partial(_length, {"width_mm": "mm"})
+    ).doc("The printed width of the whole file: 25mm, 4cm, 3.5in. Default: the picture's.")
+    dpi: float | None = Option(PRINT, recipe="printing.dpi").doc(
+        "Pixels per inch, 10 to 9600; with --width it resamples. Default: the picture's, or 300."
     )
-    scale: float = option(
-        PLACE,
-        "The code's share of the shorter side, 0.05 to 1.",
-        Placement.scale,
-        recipe="placement.scale",
+    margin: str | None = Option(
+        PRINT, metavar="LENGTH", recipe=partial(_length, {"margin_mm": "mm", "margin_modules": ""})
+    ).doc("A white quiet zone round the symbol, in modules (4) or as a length (3mm).")
+
+    fit: Fit = Option(PLACE, Placement.fit, recipe="placement.fit").doc(
+        "Crop the picture to a square, keep it whole, or pad it."
     )
-    at: str = option(
-        PLACE,
-        "The code's centre, 0 to 1 from the top left. At --scale 1, the crop's.",
-        "0.5,0.5",
-        metavar="X,Y",
-        joined=",",
-        recipe=_centre,
+    scale: float = Option(PLACE, Placement.scale, recipe="placement.scale").doc(
+        "The code's share of the shorter side, 0.05 to 1."
+    )
+    at: str = Option(PLACE, "0.5,0.5", metavar="X,Y", joined=",", recipe=_centre).doc(
+        "The code's centre, 0 to 1 from the top left. At --scale 1, the crop's."
     )
 
-    method: Method = option(
-        GUIDE,
-        "Two guided stages (srpg), one (srg), or the ControlNet alone.",
-        Guidance.method,
-        recipe="guidance.method",
+    method: Method = Option(GUIDE, Guidance.method, recipe="guidance.method").doc(
+        "Two guided stages (srpg), one (srg), or the ControlNet alone."
     )
-    control_scale: float | None = option(
-        GUIDE,
+    control_scale: float | None = Option(GUIDE, recipe="guidance.control_scale").doc(
         "The ControlNet conditioning scale, 0 to 5. Raise it for a plainer code. "
-        "Default: 1.35, or the model's own.",
-        recipe="guidance.control_scale",
+        "Default: 1.35, or the model's own."
     )
-    scanning_weight: float | None = option(
-        GUIDE,
+    scanning_weight: float | None = Option(
+        GUIDE, recipe=_scanning_weight, yields_to=("method",)
+    ).doc(
         "Strength of the scanning loss during guidance (λ₁). Raise it for fewer dots. "
-        "Default: 500, or the ControlNet's own.",
-        recipe=_scanning_weight,
-        yields_to=("method",),
+        "Default: 500, or the ControlNet's own."
     )
-    perceptual_weight: float = option(
+    perceptual_weight: float = Option(
         GUIDE,
-        "Strength of the perceptual loss (λ₂). Raise it to keep stage two closer to stage one.",
         Guidance.perceptual_weight,
         recipe="guidance.perceptual_weight",
         yields_to=("method",),
+    ).doc("Strength of the perceptual loss (λ₂). Raise it to keep stage two closer to stage one.")
+    strength: float = Option(
+        GUIDE, Guidance.strength, recipe="guidance.strength", yields_to=("method",)
+    ).doc("Stage two's denoising strength (img2img), 0.01 to 1. Raise it to redraw more.")
+    controlnet: ModelName | None = Option(MODEL, recipe="controlnet").doc(
+        "The ControlNet: a hub id or a folder. Default: QR Code Monster, or the model's own."
     )
-    strength: float = option(
-        GUIDE,
-        "Stage two's denoising strength (img2img), 0.01 to 1. Raise it to redraw more.",
-        Guidance.strength,
-        recipe="guidance.strength",
-        yields_to=("method",),
-    )
-    controlnet: ModelName | None = option(
-        MODEL,
-        "The ControlNet: a hub id or a folder. Default: QR Code Monster, or the model's own.",
-        recipe="controlnet",
-    )
-    size: str | None = option(
-        SAMPLING,
+    size: str | None = size_option(SAMPLING, recipe=_size).doc(
         "The resolution in pixels. Default: the model's own; with --image the picture's, and at "
-        "least 768.",
-        recipe=_size,
-        **SIZE,
+        "least 768."
     )
 
     @classmethod

@@ -13,7 +13,7 @@ from PIL import ImageSequence
 
 from genkit.jobs import recording
 from genkit.jobs.commands import REPLAYED
-from genkit.jobs.option import ModelName, argument, option
+from genkit.jobs.option import ModelName, Option, argument
 from genkit.jobs.options import Writing
 from genkit.jobs.original import Original
 from genkit.jobs.outline import printable
@@ -38,12 +38,12 @@ class Replay(Writing):
     command = "replay"
     passes_on = True
 
-    picture: Path = argument("A picture that genkit made.")
+    picture: Path = argument().doc("A picture that genkit made.")
     # Any of them may name a file, which a batch must then watch.
-    changes: list[ModelName] | None = argument(
+    changes: list[ModelName] | None = argument().doc(
         "Options or arguments of its command, to use instead of the recipe's."
     )
-    dry_run: bool = option(None, "Print the command, and do not run it.")
+    dry_run: bool = Option().doc("Print the command, and do not run it.")
 
     def work(self, report: Report) -> Work:
         picture = self.picture

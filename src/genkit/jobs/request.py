@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from genkit.jobs import recording
-from genkit.jobs.option import Exempt, Option, option
+from genkit.jobs.option import Exempt, Option
 from genkit.jobs.original import Original
 from genkit.jobs.report import Report
 from genkit.runtime.errors import InputError
@@ -32,9 +32,13 @@ class Request:
     options: ClassVar[dict[str, Option]]  # arguments first, then its own, then those it inherits
     passes_on: ClassVar[bool] = False  # whether unknown options count as arguments
 
-    json: bool = option(OUTPUT, "Print one JSON object for each result.", recipe=Exempt.NO_EFFECT)
-    quiet: bool = option(OUTPUT, "Hide progress and notices.", short="-q", recipe=Exempt.NO_EFFECT)
-    debug: bool = option(OUTPUT, "Show tracebacks.", recipe=Exempt.NO_EFFECT)
+    json: bool = Option(OUTPUT, recipe=Exempt.NO_EFFECT).doc(
+        "Print one JSON object for each result."
+    )
+    quiet: bool = Option(OUTPUT, short="-q", recipe=Exempt.NO_EFFECT).doc(
+        "Hide progress and notices."
+    )
+    debug: bool = Option(OUTPUT, recipe=Exempt.NO_EFFECT).doc("Show tracebacks.")
 
     def __init_subclass__(cls) -> None:
         found: dict[str, Option] = {}

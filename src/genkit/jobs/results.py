@@ -13,6 +13,7 @@ from PIL import Image
 
 from genkit.checkpoint.reading import HEADERS
 from genkit.jobs.batch.inputs import Inputs
+from genkit.jobs.option import Option
 from genkit.jobs.report import Report, known_cause
 from genkit.jobs.request import Request
 from genkit.jobs.scan import UnreadError
@@ -28,8 +29,13 @@ PathName = str | os.PathLike[str]
 loaded: cache.Entries = {}  # from one call to the next
 
 
+def keywords(kind: type[Request]) -> dict[str, Option]:
+    """Its options, but for those about printing."""
+    return {name: one for name, one in kind.options.items() if name not in vars(Request)}
+
+
 class Scratch:
-    """A temporary folder for inputs that are no files yet. It lasts as long as a result needs it."""
+    """A folder for inputs that are no files yet. It lasts as long as a result needs it."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="genkit-"))
@@ -53,7 +59,9 @@ class Scratch:
         if source := _unchanged_file(value):  # its annotations lie beside that
             return source
         path = self.place(f"{name}.png" if value.mode in _PNG_MODES else f"{name}.tif")
-        kept = {key: value.info[key] for key in ("dpi", "icc_profile", "exif") if value.info.get(key)}
+        kept = {
+            key: value.info[key] for key in ("dpi", "icc_profile", "exif") if value.info.get(key)
+        }
         (value.convert("RGB") if value.mode in _ODD_MODES else value).save(path, **kept)
         return path
 
@@ -84,8 +92,11 @@ class Outcome(Report):
         self.records.append(record)
 
     def fail(self, failure: GenkitError) -> None:
-        if not isinstance(failure, UnreadError):  # that is an answer
+        if not isinstance(failure, UnreadError):  # which is an answer
             raise failure
+
+    def error(self, message: str) -> None:
+        raise GenkitError(message)
 
     def write(self, picture: Picture, target: Target) -> Path:
         path = super().write(picture, target) if self.writes else target.path
@@ -100,8 +111,12 @@ class PythonCall:
 
     @classmethod
     def of(cls, kind: type[Request], values: dict[str, object]) -> "PythonCall":
+        for name in values.keys() - keywords(kind).keys():
+            raise kind.unknown(name, keywords(kind))
         scratch = Scratch()
-        return cls(kind(**{name: scratch.filed(one, name) for name, one in values.items()}), scratch)
+        return cls(
+            kind(**{name: scratch.filed(one, name) for name, one in values.items()}), scratch
+        )
 
     def run(self, writes: bool, **changes: object) -> Outcome:
         outcome = Outcome(writes=writes)
@@ -115,17 +130,31 @@ class PythonCall:
             raise GenkitError(cause) from failure
         return outcome
 
-    def outcome(self) -> Outcome:
+    def _pictures(self, drawn: bool = True) -> "tuple[Outcome, dict[Path, ImageResult]]":
         """Nothing is written unless the caller gave `output`."""
-        if "output" in self.request.given:
-            return self.run(True)
-        return self.run(False, output=f"{self.scratch.path}/")
+        output = self.request.given.get("output")
+        outcome = self.run(
+            bool(output), output=f"{self.scratch.path}/" if drawn and output is None else output
+        )
+        return outcome, {
+            path: ImageResult(picture, self, path if output else None)
+            for path, picture in outcome.pictures.items()
+        }
+
+    def scanned(self) -> "list[ScanResult]":
+        outcome, maps = self._pictures("map" in self.request.given)
+        results = []
+        for record in outcome.records:
+            drawn = maps.get(Path(record.pop("output", "")))
+            results.append(
+                ScanResult(record["payload"], record["score"], record["ok"], record, drawn)
+            )
+        return results
 
     def drawn(self) -> "list[ImageResult]":
         results: list[ImageResult] = []
-        for path, picture in self.outcome().pictures.items():
-            result = self.image_result(picture, path)
-            if "explains" in picture.recipe:
+        for result in self._pictures()[1].values():
+            if "explains" in result.recipe:
                 results[-1].explanation = result
             else:
                 results.append(result)
@@ -169,7 +198,10 @@ class ImageResult:
     def _checked_as(self, suffix: str) -> Picture:
         """A QR code is made for one format and scanned in it, so another takes a new one."""
         picture = self._picture
-        if not isinstance(picture, PrintedCode) or SUFFIXES.get(suffix) is picture.file.printing.format:
+        if (
+            not isinstance(picture, PrintedCode)
+            or SUFFIXES.get(suffix) is picture.file.printing.format
+        ):
             return picture
         if suffix not in SUFFIXES:
             raise InputError(f"A QR code cannot be saved as {suffix}. Use {', '.join(SUFFIXES)}.")

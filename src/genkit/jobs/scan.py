@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image, ImageOps, ImageSequence
 
-from genkit.jobs.option import Exempt, argument, option
+from genkit.jobs.option import Exempt, Option, argument
 from genkit.jobs.options import (
     Writing,
 )
@@ -36,18 +36,15 @@ class Scan(Writing):
 
     command = "scan"
 
-    images: list[Path] = argument(
-        "Pictures, PDFs or SVGs of codes, or folders of them (not subfolders).",
-        recipe=lambda original: original.input(original.recipe["image"]),
+    images: list[Path] = argument(recipe=lambda old: old.input(old.recipe["image"])).doc(
+        "Pictures, PDFs or SVGs of codes, or folders of them (not subfolders)."
     )
-    expect: str | None = option(None, "Fail unless the code says exactly this.", recipe="expect")
-    strict: bool = option(
-        None, "Also try the scanners that need nearly a plain code.", recipe=Exempt.NO_EFFECT
+    expect: str | None = Option(recipe="expect").doc("Fail unless the code says exactly this.")
+    strict: bool = Option(recipe=Exempt.NO_EFFECT).doc(
+        "Also try the scanners that need nearly a plain code."
     )
-    map: bool = option(
-        None,
-        "Also save a map of the modules that are likely to be misread.",
-        recipe=Exempt.RESOLVED,
+    map: bool = Option(recipe=Exempt.RESOLVED).doc(
+        "Also save a map of the modules that are likely to be misread."
     )
 
     def work(self, report: Report) -> Work:

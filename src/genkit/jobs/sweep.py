@@ -2,7 +2,7 @@ from dataclasses import replace
 from functools import partial
 
 from genkit.jobs.merge import Blending
-from genkit.jobs.option import option
+from genkit.jobs.option import Option
 from genkit.jobs.options import Running, Sampled, Writing, checked_prompt
 from genkit.jobs.original import Original
 from genkit.jobs.report import Report
@@ -23,14 +23,12 @@ class Sweep(Blending, Running, Sampled, Writing):
 
     command = "sweep"
 
-    prompt: str = option(GRID, "What to draw in every cell.", recipe="prompt")
-    x: str = option(
-        GRID,
-        "The ratios across the grid, of unet, clip or vae: unet=0,0.5,1.",
-        recipe=partial(_axis, 0),
+    prompt: str = Option(GRID, recipe="prompt").doc("What to draw in every cell.")
+    x: str = Option(GRID, recipe=partial(_axis, 0)).doc(
+        "The ratios across the grid, of unet, clip or vae: unet=0,0.5,1."
     )
-    y: str | None = option(
-        GRID, "The ratios down the grid: clip=0,0.5,1.", recipe=partial(_axis, 1)
+    y: str | None = Option(GRID, recipe=partial(_axis, 1)).doc(
+        "The ratios down the grid: clip=0,0.5,1."
     )
 
     def work(self, report: Report) -> Work:

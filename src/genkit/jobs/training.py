@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from genkit.diffusion.settings import Size
-from genkit.jobs.option import ModelName, option
+from genkit.jobs.option import ModelName, Option
 from genkit.jobs.options import (
-    SIZE,
     InPrecision,
+    size_option,
 )
 from genkit.jobs.people import OnData
 from genkit.jobs.report import Report
@@ -32,27 +32,30 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 class Training(OnData, InPrecision):
-    size: str | None = option(
-        TRAINING, "The model's resolution in pixels. Default: the preset's.", **SIZE
+    size: str | None = size_option(TRAINING).doc(
+        "The model's resolution in pixels. Default: the preset's."
     )
-    batch: int | None = option(
-        TRAINING,
-        "The batch size, over all devices. Lower it to save memory. Default: the preset's.",
+    batch: int | None = Option(TRAINING).doc(
+        "The batch size, over all devices. Lower it to save memory. Default: the preset's."
     )
-    features: ModelName | None = option(
-        TRAINING, "The frozen timm network for the perceptual loss, or none. Default: the preset's."
+    features: ModelName | None = Option(TRAINING).doc(
+        "The frozen timm network for the perceptual loss, or none. Default: the preset's."
     )
-    steps: int | None = option(TRAINING, "Training steps, over all stages. Default: the preset's.")
-    minutes: float | None = option(TRAINING, "Train for this many minutes, in place of --steps.")
-    seed: int = option(TRAINING, "Seeds the initial weights and the batches.", 0, short="-s")
-    start_from: ModelName | None = option(
-        TRAINING, "Fine-tune from this run's weights.", metavar="RUN"
+    steps: int | None = Option(TRAINING).doc(
+        "Training steps, over all stages. Default: the preset's."
     )
-    checkpoint_seconds: float = option(TRAINING, "Seconds between checkpoints.", 60)
-    output: str | None = option(
-        OUTPUT, "The run's folder. The same command resumes it.", short="-o", metavar="RUN"
+    minutes: float | None = Option(TRAINING).doc(
+        "Train for this many minutes, in place of --steps."
     )
-    force: bool = option(OUTPUT, "Discard the run in that folder, and start again.")
+    seed: int = Option(TRAINING, 0, short="-s").doc("Seeds the initial weights and the batches.")
+    start_from: ModelName | None = Option(TRAINING, metavar="RUN").doc(
+        "Fine-tune from this run's weights."
+    )
+    checkpoint_seconds: float = Option(TRAINING, 60).doc("Seconds between checkpoints.")
+    output: str | None = Option(OUTPUT, short="-o", metavar="RUN").doc(
+        "The run's folder. The same command resumes it."
+    )
+    force: bool = Option(OUTPUT).doc("Discard the run in that folder, and start again.")
 
     def job(self, method: Method, preset: str) -> Job:
         if Destination(self.output).output is None and processes.how_many() > 1:

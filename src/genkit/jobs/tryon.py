@@ -2,7 +2,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from genkit.jobs.option import PhotoPath, option
+from genkit.jobs.option import Option, PhotoPath
 from genkit.jobs.original import Original
 from genkit.jobs.people import Labelled, Redrawing, require_readable
 from genkit.jobs.people_eval import PeopleEval
@@ -28,7 +28,7 @@ def _garment(part: Part, what: str) -> Any:
         return [original.input(one["from"]) for one in layers if one["from"]]
 
     text = f"Take {what} from this photo. Repeat it to layer."
-    return option(OUTFIT, text, metavar="PHOTO", recipe=donors)
+    return Option(OUTFIT, metavar="PHOTO", recipe=donors).doc(text)
 
 
 def _order(original: Original) -> list[str]:
@@ -50,20 +50,15 @@ class TryOnRun(Redrawing):
     bottom: list[PhotoPath] | None = _garment(Part.BOTTOM, "the trousers or skirt")
     jacket: list[PhotoPath] | None = _garment(Part.JACKET, "the jacket")
     hair: list[PhotoPath] | None = _garment(Part.HAIR, "the hair")
-    order: str | None = option(
-        OUTFIT,
-        "The dressing order, innermost first: top,bottom tucks in. Default: the wearer's own.",
-        joined=",",
-        recipe=_order,
+    order: str | None = Option(OUTFIT, joined=",", recipe=_order).doc(
+        "The dressing order, innermost first: top,bottom tucks in. Default: the wearer's own."
     )
-    over: bool = option(OUTFIT, "Keep the wearer's own garments underneath.", recipe=_is_over)
-    pose: PhotoPath | None = option(
-        OUTFIT, "Also change the pose: OpenPose JSON, or a photo.", recipe="pose"
+    over: bool = Option(OUTFIT, recipe=_is_over).doc("Keep the wearer's own garments underneath.")
+    pose: PhotoPath | None = Option(OUTFIT, recipe="pose").doc(
+        "Also change the pose: OpenPose JSON, or a photo."
     )
-    explain: bool = option(
-        OUTPUT,
-        "Also save a sheet of the inputs, masks and result.",
-        recipe=lambda original: "explains" in original.recipe,
+    explain: bool = Option(OUTPUT, recipe=lambda old: "explains" in old.recipe).doc(
+        "Also save a sheet of the inputs, masks and result."
     )
 
     def work(self, report: Report) -> Work:
@@ -106,16 +101,12 @@ class TryOnTrain(Labelled, Training):
 
     command = "tryon train"
 
-    preset: Preset = option(
-        TRAINING,
-        "Network size and schedule. small suits a CPU; deepfashion is the paper's.",
-        Preset.SMALL,
+    preset: Preset = Option(TRAINING, Preset.SMALL).doc(
+        "Network size and schedule. small suits a CPU; deepfashion is the paper's."
     )
-    safe: Safe = option(
-        TRAINING,
+    safe: Safe = Option(TRAINING, Safe.MASK).doc(
         "Where SAFE attention sits: on the mask's branch (1), both (2), the texture's (3), or "
-        "before the warp (4).",
-        Safe.MASK,
+        "before the warp (4)."
     )
 
     def work(self, report: Report) -> Work:

@@ -11,7 +11,7 @@ from genkit.jobs.batch.history import Finished, History
 from genkit.jobs.batch.record import Record
 from genkit.jobs.batch.runner import Runner
 from genkit.jobs.commands import OTHERS, REPLAYED
-from genkit.jobs.option import argument, option
+from genkit.jobs.option import Option, argument
 from genkit.jobs.replay import Replay
 from genkit.jobs.report import Report
 from genkit.jobs.request import OUTPUT, Request, Work
@@ -25,16 +25,16 @@ class Batch(Request):
 
     command = "batch"
 
-    jobs: str = argument(
-        "A file with one command a line, or a CSV for --template; - is stdin.", "-"
+    jobs: str = argument(default="-").doc(
+        "A file with one command a line, or a CSV for --template; - is stdin."
     )
-    template: str | None = option(
-        None, "A command to run for each CSV row, with {column} for its cells.", metavar="COMMAND"
+    template: str | None = Option(metavar="COMMAND").doc(
+        "A command to run for each CSV row, with {column} for its cells."
     )
-    dry_run: bool = option(None, "Check every job, and run none.")
-    force: bool = option(OUTPUT, "Run finished jobs again too, each with --force.")
-    record: Path | None = option(
-        OUTPUT, f"The folder that notes which jobs are done. Default: in {records.FOLDER}."
+    dry_run: bool = Option().doc("Check every job, and run none.")
+    force: bool = Option(OUTPUT).doc("Run finished jobs again too, each with --force.")
+    record: Path | None = Option(OUTPUT).doc(
+        f"The folder that notes which jobs are done. Default: in {records.FOLDER}."
     )
 
     def work(self, report: Report) -> Work:
