@@ -39,7 +39,8 @@ def by_diffusers(folder, dtype="fp32"):
 
 
 def by_genkit(folder, dtype=None, **choices):
-    from genkit.runtime.device import Precision, prefer_huge_pages
+    from genkit.runtime.device import Precision
+    from genkit.runtime.memory import prefer_huge_pages
 
     prefer_huge_pages()
     from genkit.diffusion.generate import generate

@@ -11,8 +11,7 @@ import torch
 
 from benchmarks.measuring import row
 from genkit.checkpoint.reading import open_checkpoint
-from genkit.diffusion.generate import plain_predictor
-from genkit.diffusion.loop import Step
+from genkit.diffusion.loop import Step, plain_predictor
 from genkit.diffusion.model import Model
 from genkit.diffusion.settings import ModelChoice, Sampling
 from genkit.dualopt.planners.choosing import Planner

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from genkit.diffusion.generate import POSITIVE
+from genkit.diffusion.loop import POSITIVE
 from genkit.dualopt.predictor import DualOpt
 
 

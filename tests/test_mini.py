@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from genkit.diffusion.generate import generate
-from genkit.diffusion.model import from_image, to_image
+from genkit.diffusion.pixels import from_image, to_image
 from genkit.diffusion.settings import Sampling
 from genkit.dualopt import prompt_sets
 from genkit.dualopt.generate import dualopt

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from genkit.checkpoint.weight import CHUNK, DTYPES, Weight, all_finite, torch_dtype
-from genkit.runtime import device
+from genkit.runtime import threads
 from genkit.runtime.errors import InputError
 from genkit.runtime.progress import Advance
 
@@ -118,7 +118,7 @@ def write(
                 file.write(_stored(weight, chunk).numpy().data)
         return weight.size
 
-    with device.workers() as pool:
+    with threads.workers() as pool:
         for size in pool.map(store, (key for key, _ in ordered)):
             advance(size)
 

@@ -29,7 +29,7 @@ from genkit.cli import (
     tryon,
 )
 from genkit.cli.command import Work, command
-from genkit.runtime.device import prefer_huge_pages
+from genkit.runtime.memory import prefer_huge_pages
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -12,8 +12,8 @@ import typer
 from genkit.cli import console
 from genkit.cli.console import Report, StdoutError
 from genkit.runtime import cache
-from genkit.runtime.device import is_out_of_memory
 from genkit.runtime.errors import GenkitError, misencoded
+from genkit.runtime.memory import is_out_of_memory
 from genkit.runtime.output import Target
 
 INTERRUPTED = 130

@@ -1,1 +1,1 @@
-"""A loaded Stable Diffusion model, its prompts, and the one denoising loop."""
+"""Diffusion models of every family: opening and loading them, prompts, and sampling."""

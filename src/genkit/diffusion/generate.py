@@ -1,50 +1,55 @@
-"""Plain text-to-image, and classifier-free guidance for the methods that build on it."""
+"""Text-to-image, img2img and inpainting, on any backbone."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-import torch
-from torch import Tensor
+from PIL import Image, ImageOps
 
-from genkit.diffusion.loop import Predictor, Step, denoise
-from genkit.diffusion.model import Model, Plan
-from genkit.diffusion.settings import Sampling
-from genkit.diffusion.text import Conditioning
+from genkit.diffusion.backbones.base import Backbone, Start
+from genkit.diffusion.init_image import describe_init_image, drawing_size, read_init_image
+from genkit.diffusion.pixels import from_image
+from genkit.diffusion.settings import InitImage, Plan, Sampling
 from genkit.runtime.recipe import Picture, Recipe, new_recipe
 
-NEGATIVE, POSITIVE, BOTH = slice(0, 1), slice(1, 2), slice(0, 2)
 
-
-def classifier_free_guidance(
-    model: Model, predict: Callable[[slice], Tensor], guidance: float
-) -> Tensor:
-    """Classifier-free guidance. `predict` runs the given rows of a negative and positive pair."""
-    if guidance == 1:
-        return predict(POSITIVE)
-    apart = model.choice.low_memory
-    negative, positive = (predict(NEGATIVE), predict(POSITIVE)) if apart else predict(BOTH).chunk(2)
-    return torch.lerp(negative, positive, guidance)
-
-
-def plain_predictor(model: Model, text: Conditioning, guidance: float) -> Predictor:
-    def predict(latents: Tensor, step: Step) -> Tensor:
-        return classifier_free_guidance(
-            model, lambda rows: model.predict(latents, step.timestep, text[rows]), guidance
-        )
-
-    return predict
-
-
-def generate(model: Model, prompt: str, seed: int, sampling: Sampling | None = None) -> Picture:
-    plan = model.plan(sampling or Sampling())
-    predictor = plain_predictor(model, model.embed(prompt, plan.negative), plan.guidance)
-    image = model.decode_image(denoise(model, predictor, plan, seed))
+def generate(
+    model: Backbone,
+    prompt: str,
+    seed: int,
+    sampling: Sampling | None = None,
+    init_image: InitImage | None = None,
+) -> Picture:
+    sampling = sampling or Sampling()
+    if init_image:
+        return _from_init_image(model, prompt, seed, sampling, init_image)
+    plan = model.plan(sampling)
+    image = model.decode_image(model.sample(prompt, plan, seed))
     return Picture(image, sampling_recipe("generate", model, prompt, seed, plan))
 
 
+def _from_init_image(
+    model: Backbone, prompt: str, seed: int, sampling: Sampling, init_image: InitImage
+) -> Picture:
+    original, mask = read_init_image(init_image)
+    size = sampling.size or drawing_size(original.size, model.native_side, model.size_multiple)
+    plan, strength = model.plan(replace(sampling, size=size)), init_image.denoising_strength
+    # An inpainted picture is stretched back afterwards, so it must not be cropped.
+    resize = Image.Image.resize if mask else ImageOps.fit
+    pixels = from_image(resize(original, size, Image.Resampling.LANCZOS))
+    start = Start(model.encode(pixels), strength) if strength < 1 else None
+    if mask:
+        redrawn = from_image(mask.resize(size, Image.Resampling.BOX))
+        drawn = model.decode_image(model.inpaint(prompt, plan, seed, start, pixels, redrawn))
+        drawn = drawn.resize(original.size, Image.Resampling.LANCZOS)
+        image = Image.composite(drawn, original, mask)
+    else:
+        image = model.decode_image(model.sample(prompt, plan, seed, start))
+    inputs = describe_init_image(init_image)
+    return Picture(image, sampling_recipe("generate", model, prompt, seed, plan, **inputs))
+
+
 def sampling_recipe(
-    command: str, model: Model, prompt: str, seed: int, plan: Plan, **more: Any
+    command: str, model: Backbone, prompt: str, seed: int, plan: Plan, **more: Any
 ) -> Recipe:
     shared = {"model": model.describe(), "model_files": model.files, "sampling": asdict(plan)}
     return new_recipe(command, prompt=prompt, seed=seed, **shared | more)

@@ -1,20 +1,28 @@
-"""The one denoising loop. A method is a noise predictor that is handed to it."""
+"""The U-Net families' denoising loop. A method is a noise predictor that is handed to it."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import diffusers
 import torch
 from torch import Tensor
 
 from genkit.checkpoint.model import Prediction
-from genkit.diffusion.model import Model, Plan
-from genkit.diffusion.settings import Sampler
+from genkit.diffusion.backbones.base import EditX0, Start
+from genkit.diffusion.settings import Plan, Sampler
 from genkit.runtime import progress, seeds
 
-_SCHEDULERS = {
+if TYPE_CHECKING:
+    from genkit.diffusion.model import Model
+    from genkit.diffusion.text import Conditioning
+
+NEGATIVE, POSITIVE, BOTH = slice(0, 1), slice(1, 2), slice(0, 2)
+
+_SCHEDULERS: dict[Sampler | None, str] = {
     Sampler.DDIM: "DDIMScheduler",
     Sampler.UNIPC: "UniPCMultistepScheduler",
     Sampler.DPMPP: "DPMSolverMultistepScheduler",
@@ -51,25 +59,47 @@ class Step:
 
     def ddim(self, latents: Tensor, prediction: Tensor) -> Tensor:
         """Where a DDIM step would lead."""
-        clean = self.pred_x0(latents, prediction)
-        noise = (latents - math.sqrt(self.alpha) * clean) / math.sqrt(1 - self.alpha)
-        return math.sqrt(self.next_alpha) * clean + math.sqrt(1 - self.next_alpha) * noise
+        x0 = self.pred_x0(latents, prediction)
+        noise = (latents - math.sqrt(self.alpha) * x0) / math.sqrt(1 - self.alpha)
+        return math.sqrt(self.next_alpha) * x0 + math.sqrt(1 - self.next_alpha) * noise
 
-    def prediction_for(self, latents: Tensor, clean: Tensor) -> Tensor:
-        """The prediction that implies `clean`."""
+    def prediction_for(self, latents: Tensor, x0: Tensor) -> Tensor:
+        """The prediction that implies `x0`."""
         signal, noise = math.sqrt(self.alpha), math.sqrt(1 - self.alpha)
-        return (signal * latents - clean if self.predicts_v else latents - signal * clean) / noise
+        return (signal * latents - x0 if self.predicts_v else latents - signal * x0) / noise
 
 
 Predictor = Callable[[Tensor, Step], Tensor]
 
 
-@dataclass(frozen=True)
-class Start:
-    """Clean latents to begin from, noised for the last `strength` of the steps."""
+def classifier_free_guidance(
+    model: Model, predict: Callable[[slice], Tensor], guidance: float
+) -> Tensor:
+    """Classifier-free guidance. `predict` runs the given rows of a negative and positive pair."""
+    if guidance == 1:
+        return predict(POSITIVE)
+    in_turn = model.choice.low_memory
+    negative, positive = (
+        (predict(NEGATIVE), predict(POSITIVE)) if in_turn else predict(BOTH).chunk(2)
+    )
+    return torch.lerp(negative, positive, guidance)
 
-    latents: Tensor
-    strength: float
+
+def plain_predictor(model: Model, text: Conditioning, guidance: float) -> Predictor:
+    def predict(latents: Tensor, step: Step) -> Tensor:
+        return classifier_free_guidance(
+            model, lambda rows: model.predict(latents, step.timestep, text[rows]), guidance
+        )
+
+    return predict
+
+
+def with_edited_x0(predictor: Predictor, edit_x0: EditX0) -> Predictor:
+    def predict(latents: Tensor, step: Step) -> Tensor:
+        x0 = step.pred_x0(latents, predictor(latents, step))
+        return step.prediction_for(latents, edit_x0(x0, (step.index + 1) / step.count))
+
+    return predict
 
 
 @torch.no_grad()
@@ -80,15 +110,15 @@ def denoise(
     steps = _steps(scheduler)
     shape = (
         1,
-        model.unet.config.in_channels,
+        model.unet.config.out_channels,
         *(side // model.vae_scale_factor for side in plan.size[::-1]),
     )
     noise = torch.randn(shape, generator=seeds.generator(seed)).to(model.hardware.device)
     latents: Tensor = noise * scheduler.init_noise_sigma
     if start:
-        steps = steps[-max(1, round(start.strength * len(steps))) :]
+        steps = steps[start.skipped(len(steps)) :]
         latents = scheduler.add_noise(start.latents, noise, steps[0].timestep[None])
-    with progress.task(f"Seed {seed}{', again' if start else ''}", len(steps)) as advance:
+    with progress.task(f"Seed {seed}", len(steps)) as advance:
         for step in steps:
             prediction = predictor(scheduler.scale_model_input(latents, step.timestep), step)
             latents = scheduler.step(prediction, step.timestep, latents).prev_sample

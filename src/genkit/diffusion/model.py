@@ -1,4 +1,4 @@
-"""A Stable Diffusion model, loaded and ready to run."""
+"""The backbone of the U-Net families, SD 1.x, SD 2.x and SDXL, which run in our own loop."""
 
 import re
 from collections.abc import Collection
@@ -6,44 +6,31 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from diffusers import AutoencoderKL, UNet2DConditionModel
+import torch.nn.functional as F
+from diffusers import UNet2DConditionModel
 from PIL import Image
 from torch import Tensor
-from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
 from genkit.checkpoint import families
-from genkit.checkpoint.model import MODEL_INDEX, SCHEDULER_CONFIG, UNET, VAE, Checkpoint, Prediction
-from genkit.diffusion import speed
+from genkit.checkpoint.model import SCHEDULER_CONFIG, UNET, VAE, Checkpoint, Prediction
+from genkit.diffusion import loop, speed
+from genkit.diffusion.backbones.base import Backbone, EditX0, Start
 from genkit.diffusion.model_defaults import ModelDefaults, read_defaults
-from genkit.diffusion.networks import load_network, load_processor, refill
+from genkit.diffusion.networks import load_network, load_vae, refill
 from genkit.diffusion.opening import SAFETY_CHECKER, open_model
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.safety import SafetyChecker
-from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
-from genkit.diffusion.text import Conditioning, TextEncoder
-from genkit.runtime import cache, device, models, progress, seeds
-from genkit.runtime.errors import GenkitError
+from genkit.diffusion.settings import ModelChoice, Plan, Sampler, Sampling, Size
+from genkit.diffusion.text import Conditioning, TextEncoder, load_text_encoder
+from genkit.runtime import cache, device, progress, seeds
+from genkit.runtime.errors import InputError
 
-_SMALLEST_TILE = 256
 _PROBE_SIDE, _PROBE_TOLERANCE = 32, 0.4
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`Sampling` with nothing left open."""
-
-    negative: str
-    steps: int
-    guidance: float
-    size: Size
-    sampler: Sampler
-    stored_spacing: bool
-
-
-@dataclass(frozen=True)
-class Model:
+class Model(Backbone):
     name: str
     choice: ModelChoice
     hardware: device.Hardware
@@ -53,7 +40,7 @@ class Model:
     unet: Any
     vae: Any
     safety_checker: SafetyChecker | None
-    files: list[dict[str, Any]]  # with their fingerprints
+    files: list[dict[str, Any]]
 
     @classmethod
     def load(cls, choice: ModelChoice, checkpoint: Checkpoint | None = None) -> "Model":
@@ -74,7 +61,7 @@ class Model:
             safety_checker=SafetyChecker(checkpoint, hardware) if checks else None,
             files=checkpoint.describe_files(),
         )
-        return model._scheduled(checkpoint)
+        return model._with_schedule(checkpoint)
 
     @classmethod
     def cached(cls, choice: ModelChoice, checkpoint: Checkpoint) -> "Model":
@@ -89,9 +76,9 @@ class Model:
         if "vae" in parts:
             refill(self.vae, checkpoint, VAE)
         text = load_text_encoder(checkpoint, self.hardware) if "clip" in parts else self.text
-        return replace(self, text=text)._scheduled(checkpoint)
+        return replace(self, text=text)._with_schedule(checkpoint)
 
-    def _scheduled(self, checkpoint: Checkpoint) -> "Model":
+    def _with_schedule(self, checkpoint: Checkpoint) -> "Model":
         """This model with the checkpoint's noise schedule, which is the same in either layout."""
         config = checkpoint.config(SCHEDULER_CONFIG)
         if not families.known_prediction(checkpoint):
@@ -118,7 +105,6 @@ class Model:
 
     @property
     def vae_scale_factor(self) -> int:
-        """The side of one latent, in pixels."""
         return int(2 ** (len(self.vae.config.block_out_channels) - 1))
 
     @property
@@ -126,9 +112,8 @@ class Model:
         return int(self.unet.config.sample_size) * self.vae_scale_factor
 
     def plan(self, sampling: Sampling, steps: int = 25, sampler: Sampler = Sampler.DPMPP) -> Plan:
-        """The user's settings, then the model's own, then the method's `steps` and `sampler`."""
         size = sampling.size or Size(self.native_side, self.native_side)
-        size.require_drawable(self.vae_scale_factor)
+        size.require_multiple(self.vae_scale_factor)
         return Plan(
             negative=sampling.negative,
             steps=sampling.steps or self.defaults.steps or steps,
@@ -168,73 +153,57 @@ class Model:
         frame = latents.new_tensor([height, width, 0, 0, height, width]).expand(len(text), -1)
         return {"text_embeds": text.pooled, "time_ids": frame}
 
+    def sample(
+        self,
+        prompt: str,
+        plan: Plan,
+        seed: int,
+        start: Start | None = None,
+        edit_x0: EditX0 | None = None,
+    ) -> Tensor:
+        if self._is_inpainting_model:
+            raise InputError(f"{self.name} is an inpainting model. Give it --image and --mask.")
+        predictor = loop.plain_predictor(self, self.embed(prompt, plan.negative), plan.guidance)
+        predictor = loop.with_edited_x0(predictor, edit_x0) if edit_x0 else predictor
+        return loop.denoise(self, predictor, plan, seed, start)
+
+    @property
+    def _is_inpainting_model(self) -> bool:
+        return bool(self.unet.config.in_channels != self.unet.config.out_channels)
+
+    def inpaint(
+        self, prompt: str, plan: Plan, seed: int, start: Start | None, pixels: Tensor, mask: Tensor
+    ) -> Tensor:
+        """An inpainting U-Net is also shown the mask, and the picture with that part grey."""
+        if not self._is_inpainting_model:
+            return super().inpaint(prompt, plan, seed, start, pixels, mask)
+        hole = (mask >= 0.5).float()
+        masked = self.encode(pixels * (1 - hole) + 0.5 * hole)
+        shown = torch.cat([F.interpolate(hole, masked.shape[2:]).to(masked.device), masked], 1)
+        plain = loop.plain_predictor(self, self.embed(prompt, plan.negative), plan.guidance)
+
+        def predictor(latents: Tensor, step: loop.Step) -> Tensor:
+            return plain(torch.cat([latents, shown], 1), step)
+
+        return loop.denoise(self, predictor, plan, seed, start)
+
+    @torch.no_grad()
+    def encode(self, pixels: Tensor) -> Tensor:
+        centred = (2 * pixels - 1).to(self.hardware.device, self.vae.dtype)
+        latents: Tensor = self.vae.encode(centred).latent_dist.mode().float()
+        return latents * float(self.vae.config.scaling_factor)
+
     def decode(self, latents: Tensor) -> Tensor:
-        """(1, 3, height, width), nominally in [0, 1]."""
         scaled = (latents / self.vae.config.scaling_factor).to(self.vae.dtype)
         pixels: Tensor = self.vae.decode(scaled).sample
         return pixels.float() / 2 + 0.5
 
-    @torch.no_grad()
     def decode_image(self, latents: Tensor) -> Image.Image:
-        """The finished picture, once it has passed every check."""
-        pixels = self.decode(latents)
-        if not pixels.isfinite().all() or pixels.max() < 0.5 / 255:
-            raise GenkitError(
-                f"{self.name} gave a black or NaN picture at {self.hardware.precision}. "
-                "Try --dtype fp32; if that fails too, its weights are damaged."
-            )
-        picture = to_image(pixels)
+        picture = super().decode_image(latents)
         if self.safety_checker:
             self.safety_checker.check(picture)
         return picture
 
     def describe(self) -> dict[str, Any]:
-        """For a recipe."""
-        return {
-            "name": self.name,
-            "loras": [
-                {"name": models.public_name(lora.name), "strength": lora.strength}
-                for lora in self.choice.loras
-            ],
-            "prediction": self.scheduler_config.get("prediction_type", "epsilon"),
-            "device": self.hardware.device.type,
-            "dtype": self.hardware.precision,
-            "low_memory": self.choice.low_memory,
-            "compiled": self.choice.compiled,
-            "detector": self.defaults.detector,
-        }
-
-
-def to_image(pixels: Tensor) -> Image.Image:
-    levels = (pixels[0].clamp(0, 1) * 255).round().byte().permute(1, 2, 0)
-    return Image.fromarray(levels.cpu().numpy())
-
-
-def from_image(picture: Image.Image) -> Tensor:
-    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None] / 255
-
-
-def load_text_encoder(checkpoint: Checkpoint, hardware: device.Hardware) -> TextEncoder:
-    encoders = [
-        (
-            load_processor(CLIPTokenizer, checkpoint, f"tokenizer{suffix}"),
-            load_network(kind, checkpoint, f"text_encoder{suffix}", hardware),
-        )
-        for suffix, kind in (("", CLIPTextModel), ("_2", CLIPTextModelWithProjection))
-        if f"text_encoder{suffix}" in checkpoint.components
-    ]
-    zeros = checkpoint.config(MODEL_INDEX).get("force_zeros_for_empty_prompt", True)
-    return TextEncoder(encoders, zero_empty_negative=zeros)
-
-
-def load_vae(checkpoint: Checkpoint, hardware: device.Hardware, low_memory: bool) -> Any:
-    overflows = checkpoint.config(f"{VAE}/config.json").get("force_upcast", True)
-    safe = hardware.without_overflow() if overflows else hardware
-    vae = load_network(AutoencoderKL, checkpoint, VAE, safe)
-    if low_memory:
-        vae.enable_tiling()
-        if vae.tile_sample_min_size > _SMALLEST_TILE:  # or a picture of the usual size is one tile
-            vae.tile_sample_min_size //= 2
-            vae.tile_latent_min_size //= 2
-        vae.enable_gradient_checkpointing()
-    return vae
+        prediction = self.scheduler_config.get("prediction_type", "epsilon")
+        return super().describe() | {"prediction": prediction}

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import init_empty_weights
+from diffusers import AutoencoderKL
 
-from genkit.checkpoint.model import ROOT, Checkpoint
+from genkit.checkpoint.model import ROOT, VAE, Checkpoint
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError
+
+_SMALLEST_TILE = 256
 
 
 def load_network(kind: Any, checkpoint: Checkpoint, component: str, hardware: Hardware) -> Any:
@@ -68,3 +71,16 @@ def load_processor(kind: Any, checkpoint: Checkpoint, component: str) -> Any:
 def _own_key(key: str, known: dict[str, Any]) -> str:
     """transformers keeps a wrapper's name in CLIP's files that it has dropped in memory."""
     return key if key in known else key.removeprefix("text_model.").removeprefix("vision_model.")
+
+
+def load_vae(checkpoint: Checkpoint, hardware: Hardware, low_memory: bool) -> Any:
+    overflows = checkpoint.config(f"{VAE}/config.json").get("force_upcast", True)
+    safe = hardware.without_overflow() if overflows else hardware
+    vae = load_network(AutoencoderKL, checkpoint, VAE, safe)
+    if low_memory:
+        vae.enable_tiling()
+        if vae.tile_sample_min_size > _SMALLEST_TILE:  # or a picture of the usual size is one tile
+            vae.tile_sample_min_size //= 2
+            vae.tile_latent_min_size //= 2
+        vae.enable_gradient_checkpointing()
+    return vae

@@ -13,19 +13,35 @@ from genkit.checkpoint.model import (
 )
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.unread import with_unread_finite
-from genkit.diffusion.settings import DEFAULT_MODEL, ModelChoice, Size
+from genkit.diffusion.init_image import read_init_image
+from genkit.diffusion.settings import DEFAULT_MODEL, InitImage, ModelChoice, Sampling, Size
 from genkit.runtime.errors import InputError
 
 SAFETY_CHECKER = "safety_checker"
 
+OpenedModel = Checkpoint
 
-def open_model(choice: ModelChoice, default: str = DEFAULT_MODEL) -> Checkpoint:
+
+def check_generation(
+    choice: ModelChoice, sampling: Sampling, init_image: InitImage | None = None
+) -> OpenedModel:
+    """Open a model of any family, having refused all that can be before its weights are fetched."""
+    has_mask = bool(init_image and read_init_image(init_image)[1])
+    checkpoint = open_model(choice, has_mask=has_mask)
+    require_size(checkpoint, sampling.size)
+    return checkpoint
+
+
+def open_model(
+    choice: ModelChoice, default: str = DEFAULT_MODEL, has_mask: bool = False
+) -> Checkpoint:
+    """Open a U-Net model, for the methods that need one."""
     components = [UNET, VAE, *TEXT_ENCODERS, *([SAFETY_CHECKER] if choice.safety_checker else [])]
     runs_on = choice.device, choice.dtype
-    return runnable(open_checkpoint(choice.name or default, components, runs_on), choice)
+    return runnable(open_checkpoint(choice.name or default, components, runs_on), choice, has_mask)
 
 
-def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
+def runnable(checkpoint: Checkpoint, choice: ModelChoice, has_mask: bool = False) -> Checkpoint:
     """The checkpoint with all its configs and the chosen LoRAs."""
     if not checkpoint.is_diffusion:
         kind = kinds.kind_of(checkpoint)
@@ -39,7 +55,7 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
         )
     checkpoint = prediction.overridden(checkpoint, choice.prediction)
     checkpoint = replace(checkpoint, files=families.folder_files(checkpoint))
-    _require_text_to_image(checkpoint)
+    _require_inputs(checkpoint, has_mask)
     index = checkpoint.config(MODEL_INDEX)
     optional = ["text_encoder_2", *([SAFETY_CHECKER] if choice.safety_checker else [])]
     # A single file never has the safety checker that its folder named.
@@ -59,14 +75,18 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
 
 def require_size(checkpoint: Checkpoint, size: Size | None) -> None:
     if size and (levels := checkpoint.config(f"{VAE}/config.json").get("block_out_channels")):
-        size.require_drawable(2 ** (len(levels) - 1))
+        size.require_multiple(2 ** (len(levels) - 1))
 
 
-def _require_text_to_image(checkpoint: Checkpoint) -> None:
+def _require_inputs(checkpoint: Checkpoint, has_mask: bool) -> None:
+    """Refuse a U-Net that takes more than this job can show it."""
     latent_channels = checkpoint.config(f"{VAE}/config.json").get("latent_channels", 4)
+    channels = families.input_channels(checkpoint)
+    inpaints = channels == 2 * latent_channels + 1
     is_refiner = families.family_of(checkpoint) is families.Family.REFINER
-    if is_refiner or families.input_channels(checkpoint) != latent_channels:
+    if is_refiner or not (channels == latent_channels or (inpaints and has_mask)):
+        advice = "Give `genkit generate` --image and --mask, or use" if inpaints else "Use"
         raise InputError(
             f"{checkpoint.name} ({families.describe(checkpoint)}) edits pictures and cannot draw "
-            "one from text alone. Use a text-to-image model."
+            f"one from text alone. {advice} a text-to-image model."
         )

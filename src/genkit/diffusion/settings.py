@@ -3,7 +3,10 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import NamedTuple
+
+from PIL import Image
 
 from genkit.checkpoint.lora import Lora
 from genkit.checkpoint.model import Prediction
@@ -15,6 +18,7 @@ DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 MOST_STEPS = 500
 SMALLEST_SIDE, LARGEST_SIDE = 32, 8192
 _LARGEST_DRAWN = 4096
+_IMG2IMG_STRENGTH = 0.75
 
 
 class Sampler(StrEnum):
@@ -39,12 +43,12 @@ class Size(NamedTuple):
             require_range(f"Each side of {option}", side, SMALLEST_SIDE, LARGEST_SIDE)
         return size
 
-    def require_drawable(self, cell: int) -> None:
-        """By a model whose latents are `cell` pixels wide."""
+    def require_multiple(self, multiple: int) -> None:
+        """Refuse a size that a model cannot draw."""
         require_range("Each side of --size, for a model,", max(self), SMALLEST_SIDE, _LARGEST_DRAWN)
-        if any(side % cell for side in self):
-            fitting = "x".join(str(round(side / cell) * cell) for side in self)
-            raise InputError(f"--size must be a multiple of {cell}, such as {fitting}.")
+        if any(side % multiple for side in self):
+            fitting = "x".join(str(round(side / multiple) * multiple) for side in self)
+            raise InputError(f"--size must be a multiple of {multiple}, such as {fitting}.")
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,34 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Plan:
+    """`Sampling` with nothing left open."""
+
+    negative: str
+    steps: int
+    guidance: float
+    size: Size
+    sampler: Sampler | None  # None for a pipeline that keeps its own scheduler
+    stored_spacing: bool
+
+
+@dataclass(frozen=True)
+class InitImage:
+    """For img2img, and with a `mask` for inpainting: white is redrawn, and black is kept."""
+
+    image: Path | Image.Image
+    strength: float | None = None  # the share of the steps that run
+    mask: Path | Image.Image | None = None
+
+    def __post_init__(self) -> None:
+        require_range("--strength", self.strength, 0.01, 1)
+
+    @property
+    def denoising_strength(self) -> float:
+        return self.strength or (_IMG2IMG_STRENGTH if self.mask is None else 1.0)
+
+
+@dataclass(frozen=True)
 class ModelChoice:
     name: str | None = None
     loras: tuple[Lora, ...] = ()
@@ -72,3 +104,5 @@ class ModelChoice:
     safety_checker: bool = True
     prediction: Prediction | None = None
     compiled: bool = False
+    # A component's name, such as vae, and the path or hub id to take it from.
+    components: tuple[tuple[str, str], ...] = ()

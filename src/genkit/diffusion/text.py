@@ -7,8 +7,12 @@ import torch
 import torch.nn.functional as F
 from compel import EmbeddingsProvider, ReturnedEmbeddingsType, SplitLongTextMode
 from torch import Tensor
+from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
+from genkit.checkpoint.model import MODEL_INDEX, Checkpoint
+from genkit.diffusion.networks import load_network, load_processor
 from genkit.diffusion.prompt import Fragment, Prompt
+from genkit.runtime.device import Hardware
 
 Span = tuple[int, int]
 
@@ -62,7 +66,7 @@ class TextEncoder:
         tokens = torch.stack(rows)
         if not self._pools:
             return Conditioning(tokens)
-        pooled = self._summarise(self._providers[-1], [negative.text, prompt.text]).text_embeds
+        pooled = self._pooled(self._providers[-1], [negative.text, prompt.text]).text_embeds
         if self._zero_empty_negative and not negative.text.strip():
             tokens[0], pooled[0] = 0, 0
         return Conditioning(tokens, pooled)
@@ -70,7 +74,7 @@ class TextEncoder:
     @torch.no_grad()
     def phrases(self, texts: list[str]) -> Tensor:
         """One vector for each phrase alone, as GLIGEN takes them."""
-        each = [self._summarise(provider, texts) for provider in self._providers]
+        each = [self._pooled(provider, texts) for provider in self._providers]
         return torch.cat([out.get("pooler_output", out.get("text_embeds")) for out in each], -1)
 
     def token_mask(self, prompt: Prompt, spans: list[Span], length: int) -> Tensor:
@@ -99,7 +103,7 @@ class TextEncoder:
         return F.pad(mask, (0, length - len(ids)))
 
     @staticmethod
-    def _summarise(provider: Any, texts: list[str]) -> Any:
+    def _pooled(provider: Any, texts: list[str]) -> Any:
         encoded = provider.tokenizer(
             texts,
             padding="max_length",
@@ -127,3 +131,16 @@ def _pad(provider: Any, embedded: Tensor, length: int) -> Tensor:
     """Lengthen with chunks of the empty prompt."""
     missing = (length - len(embedded)) // provider.max_token_count
     return torch.cat([embedded, *(provider.empty_z[0].float() for _ in range(missing))])
+
+
+def load_text_encoder(checkpoint: Checkpoint, hardware: Hardware) -> TextEncoder:
+    encoders = [
+        (
+            load_processor(CLIPTokenizer, checkpoint, f"tokenizer{suffix}"),
+            load_network(kind, checkpoint, f"text_encoder{suffix}", hardware),
+        )
+        for suffix, kind in (("", CLIPTextModel), ("_2", CLIPTextModelWithProjection))
+        if f"text_encoder{suffix}" in checkpoint.components
+    ]
+    zeros = checkpoint.config(MODEL_INDEX).get("force_zeros_for_empty_prompt", True)
+    return TextEncoder(encoders, zero_empty_negative=zeros)

@@ -4,7 +4,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from genkit.diffusion.model import Model, to_image
+from genkit.diffusion.model import Model
+from genkit.diffusion.pixels import to_image
 from genkit.dualopt.drawing import draw_boxes
 from genkit.dualopt.generate import Composition
 from genkit.runtime.sheet import labelled_grid

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from genkit.diffusion.generate import NEGATIVE, POSITIVE, classifier_free_guidance
-from genkit.diffusion.loop import Step
-from genkit.diffusion.model import Model, Plan
+from genkit.diffusion.loop import NEGATIVE, POSITIVE, Step, classifier_free_guidance
+from genkit.diffusion.model import Model
 from genkit.diffusion.prompt import parse_prompt
+from genkit.diffusion.settings import Plan
 from genkit.dualopt import losses
 from genkit.dualopt.layout import MOST_BOXES, Box, locate
 from genkit.dualopt.probe import AttentionProbe

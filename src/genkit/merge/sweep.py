@@ -120,8 +120,7 @@ class Sweep:
 
         A flagged picture is None.
         """
-        from genkit.diffusion.generate import plain_predictor
-        from genkit.diffusion.loop import denoise
+        from genkit.diffusion.loop import denoise, plain_predictor
         from genkit.diffusion.model import Model
         from genkit.diffusion.safety import FlaggedError
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from genkit.checkpoint import families
-from genkit.diffusion.model import load_text_encoder
 from genkit.diffusion.prompt import parse_prompt
+from genkit.diffusion.text import load_text_encoder
 from genkit.merge.diff import Difference, relative_move
 from genkit.runtime import device
 from genkit.runtime.errors import InputError

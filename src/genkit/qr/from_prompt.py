@@ -12,11 +12,13 @@ from torch import Tensor
 
 from genkit.checkpoint.model import ROOT, Checkpoint
 from genkit.diffusion import speed
+from genkit.diffusion.backbones.base import Start
 from genkit.diffusion.generate import sampling_recipe
-from genkit.diffusion.loop import Predictor, Start, denoise
-from genkit.diffusion.model import Model, Plan, from_image, to_image
+from genkit.diffusion.loop import Predictor, denoise
+from genkit.diffusion.model import Model
 from genkit.diffusion.networks import load_network
-from genkit.diffusion.settings import Sampler, Sampling, Size
+from genkit.diffusion.pixels import from_image, to_image
+from genkit.diffusion.settings import Plan, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning
 from genkit.qr import symbol as symbols
 from genkit.qr.finishing import finish

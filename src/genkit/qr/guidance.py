@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from genkit.diffusion.generate import classifier_free_guidance
-from genkit.diffusion.loop import Predictor, Step
+from genkit.diffusion.loop import Predictor, Step, classifier_free_guidance
 from genkit.diffusion.model import Model
 from genkit.diffusion.text import Conditioning
 from genkit.qr import loss

@@ -1,16 +1,12 @@
-"""The one place that asks what device this is."""
+"""Choosing a device and a precision."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from genkit.runtime.errors import InputError
 
@@ -18,8 +14,6 @@ if TYPE_CHECKING:
     import torch
 
 Network = TypeVar("Network", bound="torch.nn.Module")
-
-_MOST_WORKERS = 3  # each may hold a whole tensor, and the disk is the limit by then
 
 
 class Precision(StrEnum):
@@ -48,7 +42,7 @@ class Hardware:
         """For networks, such as SDXL's VAE, whose activations pass fp16's range."""
         if self.precision is not Precision.FP16:
             return self
-        return Hardware(self.device, Precision.BF16 if _has_bf16(self.device) else Precision.FP32)
+        return Hardware(self.device, Precision.BF16 if has_bf16(self.device) else Precision.FP32)
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -75,12 +69,6 @@ class Hardware:
 
         mixed = self.precision is not Precision.FP32
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
-
-
-def prefer_huge_pages() -> None:
-    """Call before torch loads. Faulting in small pages can cost more than the arithmetic."""
-    if Path("/sys/kernel/mm/transparent_hugepage").exists():
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def choose(device: str | None = None, precision: Precision | None = None) -> Hardware:
@@ -114,7 +102,7 @@ def describe_all() -> dict[str, str]:
     }
 
 
-def _has_bf16(device: torch.device) -> bool:
+def has_bf16(device: torch.device) -> bool:
     """Whether it is a card from Ampere on."""
     import torch
 
@@ -129,49 +117,3 @@ def _fastest_safe_precision(device: torch.device) -> Precision:
     features = torch.cpu.get_capabilities()
     native_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return Precision.BF16 if native_bf16 else Precision.FP32
-
-
-@contextmanager
-def accelerated(device: str | None, precision: Precision | None) -> Iterator[tuple[Any, Hardware]]:
-    """An `Accelerator`, which under `torchrun` or `accelerate launch` joins the other processes."""
-    from accelerate import Accelerator
-    from accelerate.state import AcceleratorState, PartialState
-
-    hardware = choose(device, precision)
-    if not precision and _has_bf16(hardware.device):  # gradients need its range
-        hardware = hardware.without_overflow()
-    mixed = "no" if hardware.precision is Precision.FP32 else hardware.precision.value
-    on_cpu = hardware.device.type == "cpu"
-    if on_cpu and hardware.precision is Precision.FP16:
-        raise InputError("A CPU cannot train in fp16. Use --dtype bf16 or fp32.")
-    accelerator = Accelerator(cpu=on_cpu, mixed_precision=mixed)
-    if on_cpu or accelerator.num_processes == 1:
-        # `prepare` copies PartialState's over the accelerator's own.
-        accelerator.state.device = PartialState().device = hardware.device
-    try:
-        yield accelerator, Hardware(accelerator.device, hardware.precision)
-    finally:
-        # Its state is global, and would refuse a second run at another precision.
-        AcceleratorState._reset_state(reset_partial_state=True)
-
-
-@contextmanager
-def workers() -> Iterator[Executor]:
-    """Threads that each keep to one core, so that one's reading overlaps another's arithmetic."""
-    import torch
-
-    cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(
-        min(cores, _MOST_WORKERS), initializer=lambda: torch.set_num_threads(1)
-    )
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for this on CUDA only; the other allocators say it in words."""
-    said = re.search(r"out of memory|can't allocate memory", str(error))
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))

@@ -20,7 +20,8 @@ from genkit.person.training.course import Course, Stage
 from genkit.person.training.job import Job
 from genkit.person.training.journal import Journal
 from genkit.runtime import progress
-from genkit.runtime.device import Hardware, accelerated
+from genkit.runtime.device import Hardware
+from genkit.runtime.distributed import accelerated
 from genkit.runtime.errors import GenkitError, InputError
 
 _MOST_GRIDS = 40
