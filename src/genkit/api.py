@@ -106,7 +106,7 @@ def tryon(photo: AnyPicture, **options: Any) -> Any:
 
 @_with_options_of(Merge)
 def merge(models: Any, *more: PathName | MergeResult, **options: Any) -> MergeResult:
-    """Merge checkpoints, given in a list or one by one. The result can be saved, or be a `model`."""
+    """Merge checkpoints, in a list or one by one. Save the result, or use it as a `model`."""
     return MergeResult(PythonCall.of(Merge, {"models": _listed(models, more), **options}))
 
 

@@ -10,7 +10,7 @@ import typer
 from genkit import __version__
 from genkit.cli.command import command
 from genkit.jobs.batch.request import COMMANDS
-from genkit.runtime.device import prefer_huge_pages
+from genkit.runtime.memory import prefer_huge_pages
 
 app = typer.Typer(
     no_args_is_help=True,

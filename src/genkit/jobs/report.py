@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from genkit.runtime.device import is_out_of_memory
+from genkit.runtime.memory import is_out_of_memory
 from genkit.runtime.errors import GenkitError, misencoded
 from genkit.runtime.output import Target
 from genkit.runtime.recipe import Picture

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -50,8 +50,7 @@ class Request:
 
     def __init__(self, **values: object) -> None:
         """None, and a flag that is off, count as not given."""
-        for name in values.keys() - self.options.keys():
-            raise self.unknown(name, self.options)
+        self.require_known(values, self.options)
         self.given: dict[str, Any] = {}
         for name, one in self.options.items():
             value = None if values.get(name) is None else one.converted(values[name])
@@ -64,9 +63,11 @@ class Request:
             setattr(self, name, value)
 
     @classmethod
-    def unknown(cls, name: str, known: Iterable[str]) -> InputError:
-        hint = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, known, 1))
-        return UnknownOptionError(f"`genkit {cls.command}` has no option {name}.{hint}")
+    def require_known(cls, names: Iterable[str], known: Collection[str]) -> None:
+        for name in (name for name in names if name not in known):
+            close = difflib.get_close_matches(name, known, 1)
+            hint = "".join(f" Did you mean {one}?" for one in close)
+            raise UnknownOptionError(f"`genkit {cls.command}` has no option {name}.{hint}")
 
     @classmethod
     def replays(cls, option: Option, original: Original) -> bool:

@@ -111,8 +111,7 @@ class PythonCall:
 
     @classmethod
     def of(cls, kind: type[Request], values: dict[str, object]) -> "PythonCall":
-        for name in values.keys() - keywords(kind).keys():
-            raise kind.unknown(name, keywords(kind))
+        kind.require_known(values, keywords(kind))
         scratch = Scratch()
         return cls(
             kind(**{name: scratch.filed(one, name) for name, one in values.items()}), scratch

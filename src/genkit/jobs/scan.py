@@ -28,7 +28,7 @@ _MOST_FRAMES = 100
 
 
 class UnreadError(GenkitError):
-    """No decoder reads the picture."""
+    """No decoder reads the picture, and no text was expected of it."""
 
 
 class Scan(Writing):
@@ -113,7 +113,7 @@ class Scan(Writing):
                 columns.append(record["output"])
         report.result(["\t".join(map(undisguised, columns))], record)
         if result.payload is None:
-            raise UnreadError(
+            raise (UnreadError if expect is None else GenkitError)(
                 f"{path} does not scan. If it is a code, try `genkit qrart --repair`."
             )
         if not ok:

@@ -30,10 +30,8 @@ class Call:
         options: list[tuple[str, str | None]] = []
         arguments: list[str] = []
         for name, value in request.given.items():
-            option, texts = (
-                request.options[name],
-                map(str, value if request.options[name].many else [value]),
-            )
+            option = request.options[name]
+            texts = map(str, value if option.many else [value])
             if option.is_argument:
                 arguments += texts
             elif option.kind is bool:
@@ -53,12 +51,13 @@ class Call:
         while rest and (word := rest.pop()) != "--":
             is_long = word.startswith("--")
             name, joined, value = word.partition("=") if is_long else (word[:2], word[2:], word[2:])
-            option = known.get(name)
-            if not option and (kind.passes_on or not word.startswith("-") or word == "-"):
+            if name not in known and (kind.passes_on or not word.startswith("-") or word == "-"):
                 arguments.append(word)
-            elif not option or (option.kind is bool and joined and is_long):
-                raise kind.unknown(word, known)
-            elif option.kind is bool:
+                continue
+            kind.require_known([name], known)
+            if (option := known[name]).kind is bool:
+                if joined and is_long:
+                    raise InputError(f"{name} takes no value.")
                 options.append((name if is_long else option.flag, None))
                 rest += [f"-{value}"] if joined else []  # as in -qs1
             elif joined or rest:
