@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from genkit.jobs.words import Call
+from genkit.diffusion.model import Model
+from genkit.jobs import layout
 from genkit.jobs.batch.job_file import SPACES, read_lines, split_words
 from genkit.jobs.batch.ordering import Rounds
 from genkit.jobs.batch.record import Record
 from genkit.jobs.batch.template import read_rows
-from genkit.jobs import layout
-from genkit.diffusion.model import Model
+from genkit.jobs.words import Call
 from genkit.runtime import progress
 from genkit.runtime.recipe import describe_picture
 from tests.conftest import genkit, in_two_processes

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from genkit.cli.console import Terminal
 from genkit.jobs.batch.inputs import Inputs
-from genkit.cli.console import Report, StdoutError
+from genkit.jobs.batch.request import COMMANDS
+from genkit.jobs.report import StdoutError
 from genkit.runtime import provenance
 from genkit.runtime.models import BUILT_IN
 from genkit.runtime.recipe import describe_picture, file_hash
@@ -114,23 +116,25 @@ def test_a_model_from_the_environment_is_an_input(monkeypatch):
     ("command", "values", "file"),
     [
         ("tryon run", {"photo": Path("a.jpg")}, "a_keypoints.json"),
-        ("tryon run", {"top": [Path("a.jpg")]}, "a_parse.png"),
-        ("pose run", {"pose": Path()}, "frame.json"),
-        ("generate", {"loras": ["style.safetensors:0.8"]}, "style.safetensors"),
+        ("tryon run", {"photo": "b.jpg", "top": [Path("a.jpg")]}, "a_parse.png"),
+        ("pose run", {"photo": "b.jpg", "pose": Path()}, "frame.json"),
+        ("generate", {"prompt": "x", "lora": "style.safetensors:0.8"}, "style.safetensors"),
+        ("generate", {"prompt": "x", "component": "vae=ae.safetensors"}, "ae.safetensors"),
+        ("generate", {"prompt": "x", "image": "a.png", "mask": "mask.png"}, "mask.png"),
         ("merge", {"models": ["a.ckpt", "x" * 300]}, "a.yaml"),
     ],
 )
 def test_files_that_a_job_reads_without_naming_them_are_inputs(command, values, file):
     Path("a.ckpt").touch()
-    seen = {Inputs.of(command, values).hash([])}
+    seen = {Inputs.of(COMMANDS[command](**values)).hash([])}
     for text in ("one", "other"):
         Path(file).write_text(text)
-        seen.add(Inputs.of(command, values).hash([]))
+        seen.add(Inputs.of(COMMANDS[command](**values)).hash([]))
     assert len(seen) == 3
 
 
 def test_an_edit_between_the_samples_of_a_large_model_is_noticed():
-    inputs = Inputs.of("generate", {"model": "a.ckpt"})
+    inputs = Inputs.of(COMMANDS["generate"](prompt="x", model="a.ckpt"))
     with Path("a.ckpt").open("wb", buffering=0) as file:
         file.truncate(2 * provenance.HASHED_WHOLE)
         os.utime("a.ckpt", (0, 0))
@@ -146,7 +150,7 @@ def test_pictures_whose_paths_could_not_be_printed_stay(monkeypatch):
 
     line = "generate cat -m mini --steps 1"
     with monkeypatch.context() as patch:
-        patch.setattr(Report, "result", full)
+        patch.setattr(Terminal, "result", full)
         batch(line).refused("stdout", code=1)
     before, (saved,) = everything(), Path().glob("cat-*.png")
     assert genkit("batch", "jobs.txt", "--dry-run").ok and everything() == before

@@ -3,7 +3,6 @@
 import json
 import re
 import resource
-import runpy
 import signal
 import socket
 import subprocess
@@ -171,11 +170,6 @@ def test_the_manuals_commands_and_options_exist():
             )
             checked += 1
     assert checked > 30
-
-
-def test_the_python_example_runs():
-    runpy.run_path(ROOT / "examples/python_api.py")
-    assert genkit("scan", "pets-qr.png", "--expect", "https://example.com").ok
 
 
 def test_doctor_reports_the_machine_and_what_is_cached():

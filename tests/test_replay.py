@@ -34,6 +34,7 @@ def inputs():
     [
         f"generate '(a cat:1.2)' {QUICK} -n 'a dog' --sampler euler --size 64x96",
         f"generate 'a cat' {QUICK} --dtype fp32 --low-memory",
+        f"generate 'a cat' {QUICK} --image a.png --mask b.png --strength 0.6 --size 64",
         f"dualopt 'a cat and a dog' {QUICK} --fast --balance 0.3 --explain",
         "layout 'a cat' --box cat=0.1,0.2,0.33333,0.9 --size 300x500 -o l.png",
         "sweep mini mini-night --prompt 'a cat' --x unet=0,1 --clip 0.2 --method slerp --steps 2",

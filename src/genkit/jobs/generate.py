@@ -1,30 +1,47 @@
-from genkit.diffusion.opening import open_model, require_size
+from pathlib import Path
+
+from genkit.diffusion.backbones import load_backbone
+from genkit.diffusion.opening import check_generation
+from genkit.diffusion.settings import InitImage
+from genkit.jobs.option import Option
 from genkit.jobs.options import Choosing, Prompted, Sampled, Writing, checked_prompt
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work
 from genkit.jobs.seeds import claim, for_each_seed
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Target
+
+EDITING = "From a picture (img2img and inpainting)"
 
 
 class Generate(Prompted, Choosing, Sampled, Writing):
-    """Draw a picture from text (txt2img)."""
+    """Draw a picture from text (txt2img), redraw one (img2img), or redraw a part (inpainting)."""
 
     command = "generate"
 
+    image: Path | None = Option(EDITING, recipe="image").doc("The init image to start from.")
+    strength: float | None = Option(EDITING, recipe="strength").doc(
+        "Denoising strength, 0.01 to 1. Raise it to change more. Default: 0.75, or 1 with --mask."
+    )
+    mask: Path | None = Option(EDITING, recipe="mask").doc(
+        "The inpainting mask: white is redrawn, and the rest keeps the picture's own pixels."
+    )
+
     def work(self, report: Report) -> Work:
+        if not self.image and (extra := self.given.keys() & {"mask", "strength"}):
+            raise InputError(f"--{min(extra)} goes with --image. Name the picture to start from.")
         choice, sampling = self.choice, self.sampling
-        targets = claim(self.destination, checked_prompt(self.prompt), self.seed)
-        checkpoint = open_model(choice)
-        require_size(checkpoint, sampling.size)
+        start = InitImage(self.image, self.strength, self.mask) if self.image else None
+        inputs = [path for path in (self.image, self.mask) if path]
+        targets = claim(self.destination, checked_prompt(self.prompt), self.seed, inputs)
+        opened = check_generation(choice, sampling, start)
         yield targets.values()
 
         from genkit.diffusion.generate import generate
-        from genkit.diffusion.model import Model
 
-        model = Model.cached(choice, checkpoint)
-        for_each_seed(
-            targets,
-            report,
-            lambda seed, target: self.save(
-                generate(model, self.prompt, seed, sampling), target, report
-            ),
-        )
+        backbone = load_backbone(choice, opened)
+
+        def make(seed: int, target: Target) -> None:
+            self.save(generate(backbone, self.prompt, seed, sampling, start), target, report)
+
+        for_each_seed(targets, report, make)

@@ -7,7 +7,7 @@ from genkit.checkpoint.lora import Lora
 from genkit.checkpoint.model import Prediction
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
-from genkit.jobs.option import Exempt, LoraName, ModelName, Option, argument
+from genkit.jobs.option import ComponentName, Exempt, LoraName, ModelName, Option, argument
 from genkit.jobs.original import Original
 from genkit.jobs.request import OUTPUT, Request
 from genkit.runtime.device import Precision
@@ -75,9 +75,27 @@ class Predicting(Request):
     ).doc("The prediction type, epsilon (noise) or v-prediction, if the model's file does not say.")
 
 
+def _components(original: Original) -> list[str]:
+    used = original.recipe["model"].get("components", {})
+    return [f"{part}={original.model(name)}" for part, name in used.items()]
+
+
+def _component(text: str) -> tuple[str, str]:
+    part, _, name = text.partition("=")
+    if not (part and name):
+        raise InputError(f"--component takes NAME=PATH, such as vae=ae.safetensors, not '{text}'.")
+    return part, name
+
+
 class Running(WithLoras, InPrecision, Predicting):
     """How a diffusion model runs, whichever it is."""
 
+    component: list[ComponentName] | None = Option(
+        MODEL, metavar="NAME=PATH", recipe=_components
+    ).doc(
+        "Take the vae, text_encoder or another component from this file, folder or hub id. "
+        "May be repeated."
+    )
     low_memory: bool = Option(MODEL, recipe="model.low_memory").doc(
         "Use less memory (VRAM), more slowly: CFG passes in turn, and a tiled VAE."
     )
@@ -90,6 +108,9 @@ class Running(WithLoras, InPrecision, Predicting):
 
     @property
     def choice(self) -> ModelChoice:
+        components = tuple(map(_component, self.component or ()))
+        if len(dict(components)) < len(components):
+            raise InputError("--component names one component twice. Give each once.")
         return ModelChoice(
             loras=self.loras,
             device=self.device,
@@ -98,6 +119,7 @@ class Running(WithLoras, InPrecision, Predicting):
             safety_checker=not self.no_safety_checker,
             prediction=self.prediction,
             compiled=self.compile,
+            components=components,
         )
 
 

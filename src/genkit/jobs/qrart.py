@@ -92,6 +92,11 @@ def _scanning_weight(original: Original) -> object:
     return guidance["scanning_weight"] / (1 if "kernel_sum" in guidance else KERNEL_SUM)
 
 
+def _controlnet(original: Original) -> str:
+    name = original.recipe["controlnet"]
+    return "none" if name in (None, "none") else original.model(name)
+
+
 class QrArt(Choosing, Sampled, Writing):
     """Make a picture that scans as a QR code. It is decoded before it is saved."""
 
@@ -181,8 +186,9 @@ class QrArt(Choosing, Sampled, Writing):
     strength: float = Option(
         GUIDE, Guidance.strength, recipe="guidance.strength", yields_to=("method",)
     ).doc("Stage two's denoising strength (img2img), 0.01 to 1. Raise it to redraw more.")
-    controlnet: ModelName | None = Option(MODEL, recipe="controlnet").doc(
-        "The ControlNet: a hub id or a folder. Default: QR Code Monster, or the model's own."
+    controlnet: ModelName | None = Option(MODEL, recipe=_controlnet).doc(
+        "The ControlNet: a hub id, a folder, a single file, or none to steer by guidance alone. "
+        "Default: QR Code Monster, or the model's own."
     )
     size: str | None = size_option(SAMPLING, recipe=_size).doc(
         "The resolution in pixels. Default: the model's own; with --image the picture's, and at "

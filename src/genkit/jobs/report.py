@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from genkit.runtime.memory import is_out_of_memory
 from genkit.runtime.errors import GenkitError, misencoded
+from genkit.runtime.memory import is_out_of_memory
 from genkit.runtime.output import Target
 from genkit.runtime.recipe import Picture
 
