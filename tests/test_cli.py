@@ -138,7 +138,7 @@ def test_a_stream_that_cannot_be_written_is_named(redirection, code, said):
     if "full" in redirection and not Path("/dev/full").exists():
         pytest.skip("no /dev/full")
     Path("jobs.txt").write_text("layout 'a cat' -o a.png")
-    shell = ["sh", "-c", f'"$0" -m genkit.jobs.batch.job_file.txt {redirection}', sys.executable]
+    shell = ["sh", "-c", f'"$0" -m genkit batch jobs.txt {redirection}', sys.executable]
     done = subprocess.run(shell, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (code, code) and said in done.stderr
 

@@ -3,9 +3,7 @@ from functools import partial
 from pathlib import Path
 
 from genkit.jobs.option import Option, argument
-from genkit.jobs.options import (
-    OUTPUT_PATH,
-)
+from genkit.jobs.options import OUTPUT_PATH
 from genkit.jobs.people import Estimating
 from genkit.jobs.report import Report
 from genkit.jobs.request import OUTPUT, Request, Work

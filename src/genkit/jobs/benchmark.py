@@ -7,11 +7,7 @@ from genkit.dualopt.suite import Suite
 from genkit.jobs.dualopt import METHOD, Grounded
 from genkit.jobs.evaluate import Scoring, recipe_of, score_all
 from genkit.jobs.option import Option, argument
-from genkit.jobs.options import (
-    SAMPLING,
-    Choosing,
-    Sampled,
-)
+from genkit.jobs.options import SAMPLING, Choosing, Sampled
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work
 from genkit.runtime.seeds import parse_seeds
@@ -37,7 +33,7 @@ class Benchmark(Grounded, Choosing, Sampled, Scoring):
 
     def work(self, report: Report) -> Work:
         modes = self.mode or (Mode.TEXT, Mode.DUALOPT)
-        mixings = [Mixing(mode, self.balance, self.fast) for mode in modes]
+        mixings = [self.settings(Mixing, mode=mode) for mode in modes]
         choice, sampling, seeds = self.choice, self.sampling, parse_seeds(self.seed)
         yield []
         scorer, suite = self.scorer(), Suite(self.folder, choice, sampling, self.grounding)

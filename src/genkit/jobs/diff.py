@@ -2,9 +2,7 @@ from typing import Any
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.jobs.option import ModelName, Option, argument
-from genkit.jobs.options import (
-    Writing,
-)
+from genkit.jobs.options import Writing
 from genkit.jobs.outline import printable
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work

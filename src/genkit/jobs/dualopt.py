@@ -42,7 +42,7 @@ class DualOpt(LaidOut, Grounded, Choosing, Sampled, Writing):
 
     def work(self, report: Report) -> Work:
         choice, sampling = self.choice, self.sampling
-        mixing = Mixing(self.mode, self.balance, self.fast)
+        mixing = self.settings(Mixing)
         targets = claim(self.destination, checked_prompt(self.prompt), self.seed, self.inputs)
         for target in targets.values() if self.explain else ():
             self._beside(target.path, target)

@@ -9,9 +9,7 @@ from genkit.dualopt import flagged, layout
 from genkit.dualopt.planners import reading
 from genkit.dualopt.settings import Mixing
 from genkit.jobs.option import ModelName, Option, argument
-from genkit.jobs.options import (
-    OnDevice,
-)
+from genkit.jobs.options import OnDevice
 from genkit.jobs.outline import printable
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work
@@ -42,8 +40,7 @@ class Scoring(OnDevice):
     )
 
     def scorer(self) -> Scorer:
-        networks = scoring.Networks(self.clip, self.captioner, self.detector, device=self.device)
-        return Scorer(networks, {JUDGE: _judge})
+        return Scorer(self.settings(scoring.Networks), {JUDGE: _judge})
 
 
 class Evaluate(Scoring):

@@ -7,9 +7,8 @@ from genkit.jobs.option import Option
 from genkit.jobs.options import Choosing, Prompted, Sampled, Writing, checked_prompt
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work
-from genkit.jobs.seeds import claim, for_each_seed
+from genkit.jobs.seeds import claim
 from genkit.runtime.errors import InputError
-from genkit.runtime.output import Target
 
 EDITING = "From a picture (img2img and inpainting)"
 
@@ -19,7 +18,7 @@ class Generate(Prompted, Choosing, Sampled, Writing):
 
     command = "generate"
 
-    image: Path | None = Option(EDITING, recipe="image").doc("The init image to start from.")
+    image: Path | None = Option(EDITING, recipe="image").doc("The init image for img2img.")
     strength: float | None = Option(EDITING, recipe="strength").doc(
         "Denoising strength, 0.01 to 1. Raise it to change more. Default: 0.75, or 1 with --mask."
     )
@@ -31,7 +30,7 @@ class Generate(Prompted, Choosing, Sampled, Writing):
         if not self.image and (extra := self.given.keys() & {"mask", "strength"}):
             raise InputError(f"--{min(extra)} goes with --image. Name the picture to start from.")
         choice, sampling = self.choice, self.sampling
-        start = InitImage(self.image, self.strength, self.mask) if self.image else None
+        start = self.settings(InitImage) if self.image else None
         inputs = [path for path in (self.image, self.mask) if path]
         targets = claim(self.destination, checked_prompt(self.prompt), self.seed, inputs)
         opened = check_generation(choice, sampling, start)
@@ -40,8 +39,6 @@ class Generate(Prompted, Choosing, Sampled, Writing):
         from genkit.diffusion.generate import generate
 
         backbone = load_backbone(choice, opened)
-
-        def make(seed: int, target: Target) -> None:
-            self.save(generate(backbone, self.prompt, seed, sampling, start), target, report)
-
-        for_each_seed(targets, report, make)
+        self.save_each(
+            targets, report, lambda seed: generate(backbone, self.prompt, seed, sampling, start)
+        )

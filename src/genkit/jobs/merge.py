@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 from genkit.checkpoint.model import Prediction
 from genkit.jobs.option import ModelName, Option, argument
 from genkit.jobs.options import MODEL, OUTPUT_PATH, Predicting, WithLoras, Writing
@@ -55,19 +53,10 @@ class Blending(Request):
         "Replace NaN and infinite weights with another model's."
     )
 
-    @property
-    def blend(self) -> MergeSettings:
-        blocks = parse_numbers("--blocks", self.blocks)
-        return MergeSettings(
-            Ratios(self.unet, self.clip, self.vae, self.ratio, blocks),
-            self.method,
-            self.base,
-            parse_numbers("--weights", self.weights),
-            self.density,
-            clip_from=self.clip_from,
-            vae_from=self.vae_from,
-            take_finite=self.take_finite,
-        )
+    def blend(self, **more: object) -> MergeSettings:
+        ratios = self.settings(Ratios, blocks=parse_numbers("--blocks", self.blocks))
+        weights = parse_numbers("--weights", self.weights)
+        return self.settings(MergeSettings, ratios=ratios, weights=weights, **more)
 
 
 class SavingAModel(Writing):
@@ -106,13 +95,7 @@ class Merge(Blending, WithLoras, SavingAModel):
     )
 
     def work(self, report: Report) -> Work:
-        settings = replace(
-            self.blend,
-            seed=self.seed,
-            loras=self.loras,
-            dtype=self.dtype,
-            prediction=self.prediction,
-        )
+        settings = self.blend(loras=self.loras)
         yield from self._finish(prepare_merge(self.models, settings, self.destination), report)
 
 
@@ -126,5 +109,5 @@ class Convert(Predicting, SavingAModel):
     )
 
     def work(self, report: Report) -> Work:
-        settings = MergeSettings(dtype=self.dtype, prediction=self.prediction)
+        settings = self.settings(MergeSettings)
         yield from self._finish(prepare_conversion(self.model, settings, self.destination), report)

@@ -1,5 +1,6 @@
 """The options that several commands share. A request inherits the groups that it takes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +10,13 @@ from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
 from genkit.jobs.option import ComponentName, Exempt, LoraName, ModelName, Option, argument
 from genkit.jobs.original import Original
+from genkit.jobs.report import Report
 from genkit.jobs.request import OUTPUT, Request
+from genkit.jobs.seeds import for_each_seed
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError
-from genkit.runtime.output import Destination
+from genkit.runtime.output import Destination, Target
+from genkit.runtime.recipe import Picture
 
 MODEL, SAMPLING = "Model", "Sampling"
 size_option = partial(Option, metavar="WIDTHxHEIGHT", joined="x")
@@ -111,16 +115,8 @@ class Running(WithLoras, InPrecision, Predicting):
         components = tuple(map(_component, self.component or ()))
         if len(dict(components)) < len(components):
             raise InputError("--component names one component twice. Give each once.")
-        return ModelChoice(
-            loras=self.loras,
-            device=self.device,
-            dtype=self.dtype,
-            low_memory=self.low_memory,
-            safety_checker=not self.no_safety_checker,
-            prediction=self.prediction,
-            compiled=self.compile,
-            components=components,
-        )
+        renamed = {"safety_checker": not self.no_safety_checker, "compiled": self.compile}
+        return self.settings(ModelChoice, loras=self.loras, components=components, **renamed)
 
 
 class Choosing(Running):
@@ -168,7 +164,9 @@ class Sampled(Request):
 
     @property
     def sampling(self) -> Sampling:
-        size = None if self.size is None else Size.parse(self.size)
-        return Sampling(
-            self.negative, self.steps, self.guidance, size, self.sampler, self.stored_spacing
-        )
+        return self.settings(Sampling, size=None if self.size is None else Size.parse(self.size))
+
+    def save_each(
+        self, targets: dict[int, Target], report: Report, draw: Callable[[int], Picture]
+    ) -> None:
+        for_each_seed(targets, report, lambda seed, target: self.save(draw(seed), target, report))

@@ -66,7 +66,7 @@ class Estimating(OnDevice):
 
     @property
     def estimators(self) -> Estimators:
-        return Estimators(self.keypoint_model, self.parser, self.detector, self.device)
+        return self.settings(Estimators)
 
 
 def _trained(original: Original) -> str | None:

@@ -6,10 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from genkit.jobs.option import Option
-from genkit.jobs.options import (
-    OUTPUT_PATH,
-    Writing,
-)
+from genkit.jobs.options import OUTPUT_PATH, Writing
 from genkit.jobs.people import OnData, WithBackend
 from genkit.jobs.report import Report
 from genkit.metrics.scoring import Inception

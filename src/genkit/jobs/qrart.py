@@ -17,7 +17,7 @@ from genkit.jobs.options import (
 from genkit.jobs.original import Original
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work
-from genkit.jobs.seeds import claim, for_each_seed
+from genkit.jobs.seeds import claim
 from genkit.qr.from_picture import PictureJob
 from genkit.qr.lengths import parse_margin, parse_width
 from genkit.qr.masks import read_mask
@@ -200,18 +200,12 @@ class QrArt(Choosing, Sampled, Writing):
         recipe = original.recipe
         own = next((name for name in ("repair", "image") if name in recipe), "prompt")
         source = next((n for n in ("repair", "image", "prompt") if n in original.asked), own)
-        if (
-            source != own
-            and option.name != "url"
-            and (option.panel not in (CODE, LOOK, PRINT) or option.name == "keep")
-        ):
+        if source != own and option.name in (own, "keep", "size"):
             return False  # it is about a source that the user has replaced
-        if f"--{source}" not in _sources(option):
+        if not {f"--{own}", f"--{source}"} <= set(_sources(option)):
             return False
-        if (
-            option.name in METHOD_SETTINGS[Method.SRPG]
-            and option.name not in METHOD_SETTINGS[Method(recipe["guidance"]["method"])]
-        ):
+        users = [method for method, used in METHOD_SETTINGS.items() if option.name in used]
+        if users and recipe["guidance"]["method"] not in users:
             return False
         return super().replays(option, original)
 
@@ -244,7 +238,7 @@ class QrArt(Choosing, Sampled, Writing):
         targets = claim(destination, f"{words} qr", self.seed, inputs, suffix)
         if keep:
             read_mask(keep, sampling.size or (1, 1))
-        choice, guidance = self.choice, self._guidance()
+        choice, guidance = self.choice, self.settings(Guidance)
         checkpoint = open_model(choice)
         companion = open_controlnet(checkpoint, self.controlnet, (choice.device, choice.dtype))
         require_size(checkpoint, sampling.size)
@@ -254,15 +248,8 @@ class QrArt(Choosing, Sampled, Writing):
         from genkit.qr.from_prompt import Painter
 
         painter = Painter(Model.cached(choice, checkpoint), companion)
-        for_each_seed(
-            targets,
-            report,
-            lambda seed, target: self.save(
-                painter.qrart(words, url, seed, sampling, code, guidance, printing, keep),
-                target,
-                report,
-            ),
-        )
+        chosen = sampling, code, guidance, printing, keep
+        self.save_each(targets, report, lambda seed: painter.qrart(words, url, seed, *chosen))
 
     def _refuse_unused(self, source: str) -> None:
         """Any option that was given and would change nothing, even at its default value."""
@@ -277,16 +264,7 @@ class QrArt(Choosing, Sampled, Writing):
     def _code(self) -> CodeSettings:
         # A shell takes # for a comment, so it may be left out.
         ink = self.ink and re.sub(r"^([0-9a-fA-F]{3}){1,2}$", r"#\g<0>", self.ink)
-        return CodeSettings(
-            self.robustness,
-            self.version,
-            self.level,
-            self.standard_padding,
-            self.rotation,
-            ink,
-            self.shape,
-            self.finder_shape,
-        )
+        return self.settings(CodeSettings, ink=ink)
 
     def _printing(self, kind: Format) -> Printing:
         width = None if self.width is None else parse_width(self.width)
@@ -301,15 +279,6 @@ class QrArt(Choosing, Sampled, Writing):
                 f"--at takes X,Y from 0 to 1, such as 0.8,0.5, not '{self.at}'."
             ) from None
         return Placement(self.fit, self.scale, (x, y))
-
-    def _guidance(self) -> Guidance:
-        return Guidance(
-            self.method,
-            self.control_scale,
-            self.scanning_weight,
-            self.perceptual_weight,
-            self.strength,
-        )
 
 
 def _usual_suffix(source: Path | None) -> str:

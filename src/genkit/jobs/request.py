@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from genkit.jobs import recording
 from genkit.jobs.option import Exempt, Option
@@ -17,6 +17,7 @@ from genkit.runtime.output import Target
 from genkit.runtime.recipe import Picture
 
 OUTPUT = "Output"
+Settings = TypeVar("Settings")
 
 # A request's `work` yields once, between its checks and its work, the places that it will write.
 # A batch stops there to check every job before it runs any. torch is imported only afterwards.
@@ -76,6 +77,11 @@ class Request:
 
     def changed(self, **values: object) -> Self:
         return type(self)(**self.given | values)
+
+    def settings(self, kind: type[Settings], **parsed: object) -> Settings:
+        """A method's dataclass, with each field that has an option's name filled from it."""
+        named = kind.__dataclass_fields__.keys() & self.options.keys()  # type: ignore[attr-defined]
+        return kind(**{name: getattr(self, name) for name in named} | parsed)
 
     def work(self, report: Report) -> Work:
         raise NotImplementedError

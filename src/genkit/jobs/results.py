@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,11 @@ from genkit.qr.settings import SUFFIXES
 from genkit.runtime import cache
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Destination, Target
-from genkit.runtime.pictures import flatten
+from genkit.runtime.pictures import flatten, open_picture
 from genkit.runtime.recipe import Picture, Recipe
 
 PathName = str | os.PathLike[str]
+_PNG_MODES, _ODD_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"), ("HSV", "YCbCr", "RGBX")
 loaded: cache.Entries = {}  # from one call to the next
 
 
@@ -39,6 +41,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="genkit-"))
+        self._merges: list[MergeResult] = []  # whose own folders must last as long
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def place(self, name: str) -> Path:
@@ -53,6 +56,7 @@ class Scratch:
             saved = value.path and value.path.suffix == ".png" and value.path.name
             return value.write(self.place(saved or f"{name}.png"))
         if isinstance(value, MergeResult):
+            self._merges.append(value)
             return value.filed()
         if not isinstance(value, Image.Image):
             return value
@@ -66,18 +70,15 @@ class Scratch:
         return path
 
 
-_PNG_MODES, _ODD_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16"), ("HSV", "YCbCr", "RGBX")
-
-
 def _unchanged_file(image: Image.Image) -> Path | None:
     def content(one: Image.Image) -> object:
         return one.mode, one.size, one.tobytes(), one.getpalette()
 
     name = getattr(image, "filename", "")
-    if not name or not Path(name).is_file():
-        return None
-    with Image.open(name) as stored:
-        return Path(name) if content(stored) == content(image) else None
+    with suppress(InputError), open_picture(Path(name)) as stored:
+        if content(stored) == content(image):
+            return Path(name)
+    return None
 
 
 @dataclass

@@ -8,9 +8,7 @@ from typing import Any
 from PIL import Image, ImageOps, ImageSequence
 
 from genkit.jobs.option import Exempt, Option, argument
-from genkit.jobs.options import (
-    Writing,
-)
+from genkit.jobs.options import Writing
 from genkit.jobs.outline import undisguised
 from genkit.jobs.report import Report, StdoutError, explain
 from genkit.jobs.request import Work

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 
 from genkit.jobs.merge import Blending
@@ -7,7 +6,7 @@ from genkit.jobs.options import Running, Sampled, Writing, checked_prompt
 from genkit.jobs.original import Original
 from genkit.jobs.report import Report
 from genkit.jobs.request import Work
-from genkit.jobs.seeds import claim, for_each_seed
+from genkit.jobs.seeds import claim
 from genkit.merge import sweep
 
 GRID = "Grid"
@@ -32,7 +31,8 @@ class Sweep(Blending, Running, Sampled, Writing):
     )
 
     def work(self, report: Report) -> Work:
-        settings, sampling = replace(self.blend, prediction=self.prediction), self.sampling
+        # Its --seed and --dtype are for drawing, not for merging.
+        settings, sampling = self.blend(seed=0, dtype=None), self.sampling
         axes = [
             sweep.Axis.parse("--x", self.x),
             *([sweep.Axis.parse("--y", self.y)] if self.y else []),
@@ -40,8 +40,4 @@ class Sweep(Blending, Running, Sampled, Writing):
         targets = claim(self.destination, f"sweep {checked_prompt(self.prompt)}", self.seed)
         grid = sweep.Sweep(self.models, settings, self.choice, axes)
         yield targets.values()
-        for_each_seed(
-            targets,
-            report,
-            lambda seed, target: self.save(grid.draw(self.prompt, seed, sampling), target, report),
-        )
+        self.save_each(targets, report, lambda seed: grid.draw(self.prompt, seed, sampling))

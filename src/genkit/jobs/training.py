@@ -9,10 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from genkit.diffusion.settings import Size
 from genkit.jobs.option import ModelName, Option
-from genkit.jobs.options import (
-    InPrecision,
-    size_option,
-)
+from genkit.jobs.options import InPrecision, size_option
 from genkit.jobs.people import OnData
 from genkit.jobs.report import Report
 from genkit.jobs.request import OUTPUT
@@ -64,18 +61,7 @@ class Training(OnData, InPrecision):
         unused = next(p for n in count(1) if not (p := Path(f"{stem}-{n}")).exists())
         folder = Path(self.output).expanduser() if self.output else unused
         earlier = runs.open_run(self.start_from, method) if self.start_from else None
-        return Job(
-            folder,
-            preset,
-            self.steps,
-            self.minutes,
-            self.seed,
-            earlier,
-            self.force,
-            self.checkpoint_seconds,
-            self.device,
-            self.dtype,
-        )
+        return self.settings(Job, folder=folder, start_from=earlier)
 
     def adjusted(self, preset: Settings, **changes: Any) -> Settings:
         size = Size.parse(self.size) if self.size else None

@@ -11,8 +11,7 @@ from typing import Any
 from genkit.checkpoint.reading import HEADERS
 from genkit.jobs import seeds
 from genkit.jobs.batch import record as records
-from genkit.jobs.batch.attempt import Attempt
-from genkit.jobs.batch.history import Finished, History
+from genkit.jobs.batch.history import Attempt, Finished, History
 from genkit.jobs.batch.inputs import Inputs
 from genkit.jobs.batch.job_file import Job
 from genkit.jobs.batch.ordering import Rounds
