@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save, save_file
 
-from genkit.checkpoint import families, folder, safetensors_file, single_file
+from genkit.checkpoint import configs, families, folder, safetensors_file, single_file
 from genkit.checkpoint.model import Checkpoint, Layout
 from genkit.checkpoint.reading import open_checkpoint, read_file
 from genkit.checkpoint.weight import CHUNK, DTYPES, Weight, torch_dtype
@@ -85,7 +85,12 @@ def listed(listing):
     """A published single file's header, with no values behind it."""
     entries = read_json(KEYS / f"{listing}.json")
     stored = {key: Weight(e["dtype"], tuple(e["shape"]), iter, key) for key, e in entries.items()}
-    return stored, Checkpoint(listing, Layout.FILE, single_file.unpack(stored)[0])
+    file = Checkpoint(listing, Layout.FILE, {f"model/{key}": w for key, w in stored.items()})
+    return stored, Checkpoint(listing, Layout.FILE, single_file.unpack(file).weights)
+
+
+def packed(checkpoint):
+    return single_file.pack(checkpoint, families.architecture_of(checkpoint))
 
 
 _LISTINGS = {
@@ -100,10 +105,10 @@ _LISTINGS = {
 def test_published_keys_fill_diffusers_networks_exactly_and_come_back(listing):
     stored, checkpoint = listed(listing)
     assert families.describe(checkpoint) == _LISTINGS[listing]
-    assert {k: w.shape for k, w in single_file.pack(checkpoint).items()} == {
+    assert {k: w.shape for k, w in packed(checkpoint).items()} == {
         k: w.shape for k, w in stored.items()
     }
-    files = families.folder_files(checkpoint)
+    files = configs.folder_files(checkpoint)
     index = json.loads(files["model_index.json"]())
     assert hasattr(diffusers, index["_class_name"])
     for component in set(checkpoint.components) - {"extra"}:
@@ -139,7 +144,7 @@ def test_key_maps_match_an_independent_tools(listing):
     ("listing", "published"), [("sd15", "sd15"), ("sd2", "sd21"), ("sdxl", "sdxl")]
 )
 def test_derived_configs_say_what_the_published_ones_do(listing, published):
-    files = families.folder_files(listed(listing)[1])
+    files = configs.folder_files(listed(listing)[1])
     for component, kind in (
         ("unet", diffusers.UNet2DConditionModel),
         ("vae", diffusers.AutoencoderKL),
@@ -157,7 +162,7 @@ def test_derived_configs_say_what_the_published_ones_do(listing, published):
 @needs_shared
 def test_the_derived_tokenizer_is_clips():
     checkpoint = listed("sd15")[1]
-    described = Checkpoint("a", Layout.FILE, {}, families.folder_files(checkpoint))
+    described = Checkpoint("a", Layout.FILE, {}, configs.folder_files(checkpoint))
     ours = load_processor(transformers.CLIPTokenizer, described, "tokenizer")
     theirs = transformers.CLIPTokenizer.from_pretrained(CONFIGS / "sd15" / "tokenizer")
     text = "An astronaut's façade, 猫! hyperrealistically"
@@ -167,7 +172,7 @@ def test_the_derived_tokenizer_is_clips():
 
 @needs_shared
 def test_old_clip_keys_are_read_and_current_ones_written():
-    assert single_file.pack(listed("sd15_old_clip_keys")[1]).keys() == listed("sd15")[0].keys()
+    assert packed(listed("sd15_old_clip_keys")[1]).keys() == listed("sd15")[0].keys()
 
 
 def test_sdxl_round_trips_bit_for_bit_with_its_joined_and_transposed_weights():
@@ -282,7 +287,7 @@ def test_only_the_needed_files_are_fetched_from_the_hub(monkeypatch, inside):
         "snapshot_download",
         lambda _, allow_patterns: asked.extend(allow_patterns) or ("." if inside else "v2"),
     )
-    assert open_checkpoint(f"owner/repo/{inside}", ["unet", "vae", "text_encoder"]).is_diffusion
+    assert open_checkpoint(f"owner/repo/{inside}", ["unet", "vae", "text_encoder"]).has_unet
     assert set(asked) == {inside + file for file in wanted}
 
 

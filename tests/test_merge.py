@@ -13,10 +13,9 @@ import transformers
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from genkit.checkpoint import lora
+from genkit.checkpoint import families, lora
 from genkit.checkpoint.model import Checkpoint, Layout
 from genkit.checkpoint.weight import Weight
-from genkit.merge.blocks import Blocks
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, needs_shared
 from tests.random_models import KEYS, read_json
@@ -119,7 +118,7 @@ def test_a_dry_run_writes_nothing():
 @pytest.mark.parametrize(("listing", "count"), [("sd15", 25), ("sd2", 25), ("sdxl", 19)])
 def test_blocks_are_the_single_files_own(listing, count):
     checkpoint = listed(listing)[1]
-    blocks = Blocks(checkpoint)
+    blocks = families.blocks_of(checkpoint)
     assert len(blocks.names) == count
     for key, weight in checkpoint.component("unet").items():
         kind, number = weight.origin.split(".")[2:4]

@@ -287,7 +287,7 @@ def test_a_folder_with_an_owners_name_hides_no_default_or_cached_model(hub):
     for folder in ("stable-diffusion-v1-5", "owner"):
         Path(folder).mkdir()
     assert open_model(ModelChoice()).name == DEFAULT_MODEL
-    assert models.at_hand(DEFAULT_MODEL) and open_checkpoint("owner/cached").is_diffusion
+    assert models.at_hand(DEFAULT_MODEL) and open_checkpoint("owner/cached").has_unet
     genkit("inspect", "owner/typo").refused("no model at")
 
 

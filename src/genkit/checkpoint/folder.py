@@ -23,7 +23,8 @@ _ADAPTER_FILES = [
     for stem in ("pytorch_lora_weights", "adapter_model", "learned_embeds")
     for suffix in ("safetensors", "bin")
 ]
-_STABLE_DIFFUSION = {
+# Stable Diffusion's, which are looked for whatever the index says.
+USUAL_SUBFOLDERS = {
     UNET, VAE, *TEXT_ENCODERS, "tokenizer", "tokenizer_2", "scheduler", "safety_checker",
     "feature_extractor",
 }  # fmt: skip
@@ -128,7 +129,7 @@ def missing_shards(files: list[str]) -> int:
 def _subfolders(is_pipeline: bool, named: Collection[str]) -> set[str]:
     """Never a path that leaves the folder."""
     plain = {name for name in named if re.fullmatch(r"\w[\w.-]*", str(name))}
-    return plain | _STABLE_DIFFUSION if is_pipeline else plain
+    return plain | USUAL_SUBFOLDERS if is_pipeline else plain
 
 
 def _variant(path: str) -> tuple[bool, str]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from genkit.checkpoint import families, keymap, kinds
-from genkit.checkpoint.model import ROOT, UNET, Checkpoint, component_of, key_of
-from genkit.checkpoint.peft_config import PeftConfig
+from genkit.checkpoint import families, kinds
+from genkit.checkpoint.folder import ADAPTER_CONFIG
+from genkit.checkpoint.keymap import KeyMap
+from genkit.checkpoint.model import ROOT, TRANSFORMER, UNET, Checkpoint, component_of, key_of
 from genkit.checkpoint.reading import PEFT_PREFIX, open_checkpoint
 from genkit.checkpoint.weight import Weight
 from genkit.runtime import progress
@@ -32,16 +35,32 @@ _ROLES = {
     "bias": r"(\.base_layer)?\.bias",
 }
 _WHOLE = ("weight", "bias")
+_BY_ROW = ("up", "up_bias", *_WHOLE)  # these have a row for each of the module's outputs
 _PART = re.compile(rf"(?P<module>.+?)(?:{'|'.join(f'(?P<{r}>{p})' for r, p in _ROLES.items())})")
 _BARE = ("base_model_model_", "")  # of an adapter that was saved from one network
 _PREFIXES = {
-    UNET: ("lora_unet_", "unet_", *_BARE),
+    UNET: ("lora_unet_", "unet_", "diffusion_model_", *_BARE),
+    TRANSFORMER: ("lora_unet_", "lora_transformer_", "transformer_", "diffusion_model_", *_BARE),
     "text_encoder": ("lora_te_", "lora_te1_", "text_encoder_", *_BARE),
     "text_encoder_2": ("lora_te2_", "text_encoder_2_", *_BARE),
+    "text_encoder_3": ("lora_te3_", "text_encoder_3_"),
     ROOT: _BARE,
 }
+_METADATA_KEY = "lora_adapter_metadata"
+# With any of these, merge_and_unload() is not W + scale · B · A.
+_VARIANTS = (
+    "use_dora", "use_qalora", "use_bdlora", "alora_invocation_tokens", "arrow_config",
+    "kasa_config", "layer_replication", "target_parameters",
+)  # fmt: skip
+_CHANGES_THE_BASE = re.compile(r"pissa|olora|corda|loftq|lora_ga|astra", re.I)
 
-Parts = dict[str, Weight]
+Parts = dict[str, Weight]  # of one module of an adapter, by role
+
+
+class Target(NamedTuple):
+    component: str
+    module: str
+    is_original: bool = False  # named as in a single file, and not as in diffusers
 
 
 @dataclass(frozen=True)
@@ -64,21 +83,68 @@ class Lora:
         return lora
 
 
+@dataclass(frozen=True)
+class PeftConfig:
+    """PEFT keeps an adapter's alpha in a config, where kohya has a tensor for each module."""
+
+    adapter: str
+    entries: dict[str, Any]  # a pipeline's have the component in front: `unet.lora_alpha`
+
+    @classmethod
+    def of(cls, adapter: Checkpoint) -> PeftConfig:
+        """From PEFT's own file, or the metadata that diffusers writes. Empty if there is none."""
+        try:
+            stored = dict(json.loads(adapter.metadata.get(_METADATA_KEY, "{}")))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{_METADATA_KEY} in {adapter.name} is damaged ({error}).") from error
+        entries = adapter.config(ADAPTER_CONFIG) or stored
+        for key, value in entries.items():
+            setting = key.rpartition(".")[2]
+            if (setting in _VARIANTS and value) or (
+                setting == "init_lora_weights" and _CHANGES_THE_BASE.match(str(value))
+            ):
+                raise InputError(
+                    f"{adapter.name} is not a plain LoRA ({setting} is {value}). "
+                    "Bake it with peft's merge_and_unload()."
+                )
+        return cls(adapter.name, entries)
+
+    def get(self, component: str, setting: str) -> Any:
+        return self.entries.get(f"{component}.{setting}", self.entries.get(setting))
+
+    def scale(self, component: str, module: str, rank: int) -> float:
+        """alpha / rank, or alpha / √rank for rsLoRA. `module` is its name inside the component."""
+        try:
+            patterns = (self.get(component, "alpha_pattern") or {}).items()
+            own = (alpha for key, alpha in patterns if re.match(rf"(.*\.)?({key})$", module))
+            alpha = next(own, self.get(component, "lora_alpha"))
+            power = 0.5 if self.get(component, "use_rslora") else 1
+            return 1.0 if alpha is None else float(alpha / rank**power)
+        except (re.error, TypeError, AttributeError) as error:
+            raise InputError(f"The config of {self.adapter} is damaged ({error}).") from error
+
+
 def bake(checkpoint: Checkpoint, lora: Lora) -> Checkpoint:
     """The model with the LoRA added. Every one of its modules must fit."""
     adapter = open_checkpoint(lora.name)
     config = PeftConfig.of(adapter)
     modules = _modules(adapter, config)
-    targets = _targets(checkpoint)
+    family = families.architecture_of(checkpoint)
+    key_map = KeyMap(family.denoiser_table(checkpoint.component(family.denoiser)))
+    targets = _targets(checkpoint, key_map, family.lora_prefixes)
     weights, misfits = dict(checkpoint.weights), []
     for module, parts in modules.items():
         candidates = targets.get(module.replace(".", "_"), [])
-        each = (_baked(weights, at, module, parts, config, lora.strength) for at in candidates)
-        baked = next(filter(None, each), None)
+        pieces = (_pieces(target, parts, key_map) for target in candidates)
+        each = (
+            [_baked(weights, at, module, own, config, lora.strength) for at, own in piece.items()]
+            for piece in pieces
+        )
+        baked = next(filter(all, each), None)
         if not baked:
             misfits.append(module)
         elif lora.strength:
-            weights |= baked
+            weights |= {name: w for piece in baked if piece for name, w in piece.items()}
     if misfits:
         raise InputError(
             f"{len(misfits)} of the {len(modules)} modules in {adapter.name} do not fit "
@@ -127,26 +193,39 @@ def _modules(adapter: Checkpoint, config: PeftConfig) -> dict[str, Parts]:
     return modules
 
 
-def _targets(checkpoint: Checkpoint) -> dict[str, list[str]]:
+def _targets(
+    checkpoint: Checkpoint, key_map: KeyMap, more_prefixes: Mapping[str, str]
+) -> dict[str, list[Target]]:
     """The modules that each name may mean, in every spelling that LoRA trainers use."""
-    original = keymap.backwards(
-        keymap.unet(keymap.UnetShape.of_diffusers(checkpoint.component(UNET)))
-    )
-    targets: dict[str, list[str]] = defaultdict(list)
+    targets: dict[str, list[Target]] = defaultdict(list)
     for name in checkpoint.weights:
         if name.endswith(".weight"):
-            module = key_of(name).removesuffix(".weight")
-            spellings = {
-                module,
-                keymap.renamed(module, original),
-                module.removeprefix("text_model."),
-            }
-            for prefix in _PREFIXES.get(component_of(name), ()):
-                for spelling in spellings:
-                    targets[prefix + spelling.replace(".", "_")].append(
-                        name.removesuffix(".weight")
-                    )
+            component, module = component_of(name), key_of(name).removesuffix(".weight")
+            spellings = dict.fromkeys(
+                (module, module.removeprefix("text_model.")), Target(component, module)
+            )
+            if component == checkpoint.denoiser:
+                original = key_map.original_key(module)
+                spellings.setdefault(original, Target(component, original, is_original=True))
+            prefixes = [
+                *_PREFIXES.get(component, ()),
+                *filter(None, [more_prefixes.get(component)]),
+            ]
+            for prefix, (spelling, target) in itertools.product(prefixes, spellings.items()):
+                targets[prefix + spelling.replace(".", "_")].append(target)
     return targets
+
+
+def _pieces(target: Target, parts: Parts, key_map: KeyMap) -> dict[str, Parts]:
+    """By diffusers' module. A fused qkv is three, which share `down` and divide `up`."""
+    if not target.is_original:
+        return {f"{target.component}/{target.module}": parts}
+    shared = {role: weight for role, weight in parts.items() if role not in _BY_ROW}
+    pieces: dict[str, Parts] = defaultdict(shared.copy)
+    for role in parts.keys() - shared.keys():
+        for module, rows in key_map.to_diffusers(target.module, parts[role]).items():
+            pieces[f"{target.component}/{module}"][role] = rows
+    return pieces
 
 
 def _baked(

@@ -1,6 +1,7 @@
 """A model as genkit holds it, whatever its layout on disk."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from genkit.checkpoint.weight import Weight
+from genkit.checkpoint.weight import Weight, Weights
 from genkit.runtime.errors import InputError
 from genkit.runtime.provenance import Origin
 
 SideFile = Callable[[], bytes]
 
-UNET, VAE = "unet", "vae"
-TEXT_ENCODERS = ("text_encoder", "text_encoder_2")
-ROOT = "model"  # weights at the top of a folder, or in a file that is not Stable Diffusion
+UNET, TRANSFORMER, VAE = "unet", "transformer", "vae"
+TEXT_ENCODERS = ("text_encoder", "text_encoder_2")  # of a U-Net; transformers may have more
+ROOT = "model"  # weights at the top of a folder, or in a file that has no denoiser
 EXTRA = "extra"  # a single file's tensors that no diffusers component has
 MODEL_INDEX = "model_index.json"
 SCHEDULER_CONFIG = "scheduler/scheduler_config.json"
@@ -33,7 +34,7 @@ class Prediction(StrEnum):
 
 
 class OtherPrediction(StrEnum):
-    """Models that merge with their own kind and convert, and that genkit cannot sample."""
+    """What a denoiser may predict besides noise and v. Such a model merges only with its kind."""
 
     SAMPLE = "sample"
     FLOW = "flow"
@@ -59,21 +60,35 @@ class Checkpoint:
     zero_snr: bool = False
     sources: tuple[Path, ...] = ()
     origins: tuple[Origin, ...] = ()  # the same files, by the name of each model that was opened
-    # The key that each weight had in its single file, so that a merge keeps them all.
+    # How its single file spelled it, so that a merge keeps that: the prefix of each component,
+    # and after the prefix, the key of each weight of the denoiser and the VAE.
+    key_prefixes: Mapping[str, str] = field(default_factory=dict)
     file_keys: Mapping[str, str] = field(default_factory=dict)
     # Every file that came with the weights, needed or not. It is for `inspect`, never an output.
     carried: Mapping[str, SideFile] = field(default_factory=dict)
 
-    def component(self, component: str) -> dict[str, Weight]:
+    def component(self, component: str) -> Weights:
         prefix = component + "/"
         return {n.removeprefix(prefix): w for n, w in self.weights.items() if n.startswith(prefix)}
+
+    def shapes(self, component: str) -> dict[str, tuple[int, ...]]:
+        return {key: weight.shape for key, weight in self.component(component).items()}
 
     @cached_property
     def components(self) -> list[str]:
         return sorted({component_of(name) for name in self.weights})
 
     @property
-    def is_diffusion(self) -> bool:
+    def denoiser(self) -> str | None:
+        """The component's name; None if this is not a diffusion model."""
+        return next((name for name in (UNET, TRANSFORMER) if name in self.components), None)
+
+    @property
+    def is_bare_denoiser(self) -> bool:
+        return set(self.components) - {EXTRA} == {self.denoiser}
+
+    @property
+    def has_unet(self) -> bool:
         return UNET in self.components
 
     @property
@@ -97,6 +112,15 @@ class Checkpoint:
             return dict(json.loads(self.files[path]()))
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} in {self.name} is damaged ({error}).") from error
+
+
+def is_denoiser(component: str) -> bool:
+    """Some pipelines have a second, for the last steps."""
+    return bool(re.fullmatch(rf"({UNET}|{TRANSFORMER})(_\d)?", component))
+
+
+def is_text_encoder(component: str) -> bool:
+    return component.startswith("text_encoder")
 
 
 def component_of(name: str) -> str:

@@ -12,6 +12,7 @@ from genkit.checkpoint.model import (
     SCHEDULER_CONFIG,
     VAE,
     Checkpoint,
+    Layout,
     OtherPrediction,
     Prediction,
     Predicts,
@@ -72,7 +73,7 @@ def as_marked(opened: Checkpoint, yaml: bytes | None = None) -> Checkpoint:
     extra, scheduler = opened.component(EXTRA), opened.config(SCHEDULER_CONFIG)
     scheduled = of_scheduler(scheduler) if scheduler else None
     # A folder's metadata comes from the file that it was converted from; its scheduler is newer.
-    metadata = opened.metadata if opened.file_keys else {}
+    metadata = opened.metadata if opened.layout is Layout.FILE else {}
     stated = next((metadata[key] for key in METADATA_KEYS if metadata.get(key)), None)
     prediction: Predicts | None = scheduled
     if extra.keys() & _EDM_SIGMAS:

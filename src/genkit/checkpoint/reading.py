@@ -7,16 +7,24 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from genkit.checkpoint import folder, keymap, pickle_file, prediction, safetensors_file, single_file
+from genkit.checkpoint import (
+    architectures,
+    folder,
+    pickle_file,
+    prediction,
+    quantisation,
+    safetensors_file,
+    single_file,
+)
 from genkit.checkpoint.model import (
     MODEL_INDEX,
     ROOT,
-    TEXT_ENCODERS,
     UNET,
-    VAE,
     Checkpoint,
     Layout,
     SideFile,
+    component_of,
+    key_of,
 )
 from genkit.checkpoint.weight import Weight
 from genkit.runtime import cache, device, models
@@ -25,10 +33,9 @@ from genkit.runtime.provenance import Origin
 
 HEADERS = "headers"
 FILES_KEY = "genkit_files"  # a folder's configs, carried in a single file's metadata
+PREFIXES_KEY = "genkit_key_prefixes"  # a single file's prefixes, carried in a folder's metadata
 _DENOISER = re.compile(r"(\w+_)?(unet|transformer|prior|decoder)(_\d)?")
 PEFT_PREFIX = "base_model.model."
-_QUANTISED = re.compile(r"scaled_fp8|scale_weight|weight_scale|\.absmax|quant_state|\.qweight$")
-
 
 RunsOn = tuple[str | None, device.Precision | None]  # --device and --dtype
 
@@ -45,21 +52,20 @@ def open_checkpoint(
 
 
 def _open(name: str, components: Collection[str] | None, runs_on: RunsOn | None) -> Checkpoint:
+    opened = open_headers(name, components, runs_on)
+    if scheme := quantisation.format_of(opened):
+        raise InputError(f"{name} is quantised ({scheme}). Use its fp16, bf16 or fp32 version.")
+    return opened
+
+
+def open_headers(
+    name: str, components: Collection[str] | None = None, runs_on: RunsOn | None = None
+) -> Checkpoint:
+    """As `open_checkpoint`, but a quantised model opens too, whose values mean nothing."""
     beside = (f"{Path(name).stem}.yaml", folder.ADAPTER_CONFIG)
     path = models.locate(name, partial(_needed_files, name, components, runs_on), beside)
     public = models.public_name(name)
-    opened = _open_folder(public, path, components) if path.is_dir() else _open_file(public, path)
-    quantised = [
-        key
-        for key, weight in opened.weights.items()
-        if _QUANTISED.search(key) or (key.endswith(".weight") and not weight.is_float)
-    ]
-    if quantised:
-        raise InputError(
-            f"{name} is quantised or scaled ({opened.weights[quantised[0]].origin}). "
-            "Use its fp16, bf16 or fp32 version."
-        )
-    return opened
+    return _open_folder(public, path, components) if path.is_dir() else _open_file(public, path)
 
 
 def read_file(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
@@ -71,7 +77,7 @@ def read_file(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
     if start.startswith(b"GGUF"):
-        raise InputError(f"{path} is a quantised GGUF file. Use the model's safetensors version.")
+        return quantisation.read_gguf(path)
     # By content: downloads are often misnamed, and the hub's cache has no suffixes at all.
     is_pickle = start[8:9] != b"{" and start.startswith((b"PK\x03\x04", b"\x80"))
     weights, metadata = (pickle_file.read(path), {}) if is_pickle else safetensors_file.read(path)
@@ -90,10 +96,13 @@ def _needed_files(
     def fetch(path: str) -> bytes:
         return models.locate(f"{name.rstrip('/')}/{path}", list).read_bytes()
 
-    named = () if components else folder.named_components(paths, fetch)
+    is_usual = components and folder.USUAL_SUBFOLDERS.issuperset(components)
+    named = () if is_usual else folder.named_components(paths, fetch)
     chosen, half = (folder.weight_files(paths, named, half) for half in (False, True))
-    if runs_on and MODEL_INDEX in paths and UNET not in chosen:  # before gigabytes of T5
-        raise InputError(f"{name} is not a Stable Diffusion model. Try --model mini.")
+    if (
+        runs_on and is_usual and MODEL_INDEX in paths and UNET not in chosen
+    ):  # before T5's gigabytes
+        raise InputError(f"{name} is not a Stable Diffusion U-Net model. Use SD 1.x, 2.x or SDXL.")
     if runs_on and chosen != half and device.choose(*runs_on).precision != device.Precision.FP32:
         cached = models.at_hand(name)
         chosen = {
@@ -126,11 +135,13 @@ def _open_folder(name: str, root: Path, components: Collection[str] | None) -> C
             raise InputError(f"{root / files[0]} lacks {missing} of its shards. Download it again.")
         for file in files:
             stored, found_metadata = read_file(root / file)
-            weights |= {f"{component}/{_current_key(component, k)}": w for k, w in stored.items()}
+            for key, weight in stored.items():
+                weights[f"{component}/{single_file.current_key(component, key)}"] = weight
             metadata |= found_metadata
     metadata.pop(FILES_KEY, None)  # of a single file that was moved into the folder
-    weighty = folder.every_weight_file(paths, named)
-    carried = {path: (root / path).read_bytes for path in paths if path not in weighty}
+    weights = _with_bare_denoiser_named(weights)
+    every_weight_file = folder.every_weight_file(paths, named)
+    carried = {path: (root / path).read_bytes for path in paths if path not in every_weight_file}
     sides = {path: carried[path] for path in folder.side_files(paths, named)}
     used = [*sides, *(file for files in weight_files.values() for file in files)]
     sources = (root, *(root / file for file in used))
@@ -141,13 +152,17 @@ def _open_folder(name: str, root: Path, components: Collection[str] | None) -> C
     opened = Checkpoint(
         name, Layout.FOLDER, weights, sides, metadata, sources=sources, origins=(origin,)
     )
-    return prediction.as_marked(replace(opened, carried=carried))
+    prefixes = dict(re.findall(r"(\w+)=([\w.]*)", metadata.pop(PREFIXES_KEY, "")))
+    return prediction.as_marked(replace(opened, carried=carried, key_prefixes=prefixes))
 
 
-def _current_key(component: str, key: str) -> str:
-    if component == VAE:
-        return keymap.current_vae_key(key)
-    return keymap.current_clip_key(key) if component in TEXT_ENCODERS else key
+def _with_bare_denoiser_named(weights: dict[str, Weight]) -> dict[str, Weight]:
+    """A pipeline's `transformer/` or `unet/`, opened alone, has its weights at the top."""
+    shapes = {key_of(n): weight.shape for n, weight in weights.items() if component_of(n) == ROOT}
+    family = architectures.recognise(shapes)
+    if not family or (family.locate(shapes) or ("",))[0]:
+        return weights
+    return {re.sub(f"^{ROOT}/", f"{family.denoiser}/", name): w for name, w in weights.items()}
 
 
 def _open_file(name: str, path: Path) -> Checkpoint:
@@ -162,21 +177,17 @@ def _open_file(name: str, path: Path) -> Checkpoint:
     opened = Checkpoint(
         name,
         Layout.FILE,
-        {},
+        {f"{ROOT}/{key}": weight for key, weight in stored.items()},
         files,
         metadata,
         sources=(path,),
         origins=(Origin(name, path),),
         carried=carried,
     )
-    if not single_file.is_stable_diffusion(stored):
-        return replace(opened, weights={f"{ROOT}/{key}": w for key, w in stored.items()})
-    weights, keys = single_file.unpack(stored)
-    yaml = path.with_suffix(".yaml")
-    return prediction.as_marked(
-        replace(opened, weights=weights, file_keys=keys),
-        yaml.read_bytes() if yaml.is_file() else None,
-    )
+    opened, yaml = single_file.unpack(opened), path.with_suffix(".yaml")
+    if not opened.denoiser:
+        return opened
+    return prediction.as_marked(opened, yaml.read_bytes() if yaml.is_file() else None)
 
 
 def _carried_files(path: Path, text: str) -> dict[str, SideFile]:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from genkit.checkpoint.weight import CHUNK, DTYPES, Weight, all_finite, torch_dtype
+from genkit.checkpoint.weight import CHUNK, DTYPES, Span, Weight, all_finite, torch_dtype
 from genkit.runtime import device
 from genkit.runtime.errors import InputError
 from genkit.runtime.progress import Advance
@@ -64,7 +64,7 @@ def _weight(path: Path, start: int, key: str, entry: dict[str, Any]) -> Weight:
         raise ValueError(f"the shape or place of {key} is not made of whole numbers")
     if dtype not in DTYPES:
         raise InputError(f"{key} in {path} has the quantised or unknown dtype {dtype}.")
-    chunks = partial(_chunks, path, start + begin, dtype, math.prod(shape))
+    chunks = Span(partial(_chunks, path, start + begin, dtype), 0, math.prod(shape))
     return Weight(dtype, shape, chunks, f"{key} in {path}")
 
 
@@ -77,12 +77,12 @@ def _end_of_data(entries: dict[str, Any], weights: dict[str, Weight]) -> int:
     return position
 
 
-def _chunks(path: Path, offset: int, dtype: str, count: int) -> Iterator[Tensor]:
+def _chunks(path: Path, offset: int, dtype: str, first: int, count: int) -> Iterator[Tensor]:
     import torch
 
     width = DTYPES[dtype][1]
     with path.open("rb") as file:
-        file.seek(offset)
+        file.seek(offset + first * width)
         for done in range(0, count, CHUNK):
             raw = torch.empty(min(CHUNK, count - done) * width, dtype=torch.uint8)
             if file.readinto(raw.numpy().data) != len(raw):

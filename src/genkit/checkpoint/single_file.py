@@ -1,146 +1,125 @@
-"""The original single-file layout of Stable Diffusion, to and from genkit's names."""
+"""A bare denoiser or an all-in-one file, to and from components under diffusers' keys."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 
-from genkit.checkpoint import keymap
-from genkit.checkpoint.model import EXTRA, UNET, VAE, Checkpoint, component_of
-from genkit.checkpoint.weight import Weight, joined, narrowed
+from genkit.checkpoint import architectures, kinds
+from genkit.checkpoint.architectures import Architecture, clip, vae
+from genkit.checkpoint.keymap import KeyMap
+from genkit.checkpoint.model import EXTRA, ROOT, VAE, Checkpoint, is_text_encoder
+from genkit.checkpoint.weight import Weights
 
-Weights = dict[str, Weight]
+DENOISER_PREFIX = "model.diffusion_model."
 
-UNET_PREFIX = "model.diffusion_model."
-_VAE_PREFIX = "first_stage_model."
-_SD1_CLIP = "cond_stage_model.transformer."
-_SD2_CLIP = "cond_stage_model.model."
-_SDXL_CLIP = "conditioner.embedders.0.transformer."
-_SDXL_OPEN_CLIP = "conditioner.embedders.1.model."
-_REFINER_OPEN_CLIP = "conditioner.embedders.0.model."
-_TEXT_PREFIXES = {
-    _SD1_CLIP: "text_encoder",
-    _SD2_CLIP: "text_encoder",
-    _SDXL_CLIP: "text_encoder",
-    _SDXL_OPEN_CLIP: "text_encoder_2",
-    _REFINER_OPEN_CLIP: "text_encoder_2",
-}
-# SD 2 reads its encoder one layer early, so diffusers has no place for the rest.
-_UNUSED = re.compile(
-    r".*\.logit_scale$|cond_stage_model\.model\.(text_projection|transformer\.resblocks\.23\.)"
-    r"|.*\.transformer\.text_projection|first_stage_model\.(?!encoder|decoder|(post_)?quant_conv)"
-)
-_VAE_ATTENTION = re.compile(r".*\.attentions\.0\.to_(q|k|v|out\.0)\.weight")
-POSITION_IDS = "text_model.embeddings.position_ids"
+_UNET_BLOCK = re.compile(re.escape(DENOISER_PREFIX) + "(in|out)put_blocks")
+_ANY_TEXT_ENCODER = re.compile(r"text_encoders\.(\w+)\.transformer\.")
+_ANY_BLOCK = re.compile(r"(net\.)?(?!(in|out)put_|down_|up_)\w*(blocks|layers)\.\d+\.")
+_ANY_TIME_EMBEDDER = re.compile(r"(net\.)?(t_embedder|time_in|time_(\w+_)?embed\w*|tmlp)\.")
 
 
-def is_stable_diffusion(keys: Mapping[str, object]) -> bool:
-    return any(re.match(re.escape(UNET_PREFIX) + "(in|out)put_blocks", key) for key in keys)
+def unpack(file: Checkpoint, is_denoiser: bool = False) -> Checkpoint:
+    """A file's tensors by component, if it has a denoiser. `is_denoiser` says that it is one."""
+    stored = file.component(ROOT)
+    found = _find_denoiser(stored)
+    if not (found or is_denoiser):
+        return file
+    family, prefix, has_original_keys = found or (architectures.OTHER_TRANSFORMER, "", False)
+    places = {
+        **{m[0]: f"text_encoder_{m[1]}" for key in stored if (m := _ANY_TEXT_ENCODER.match(key))},
+        **family.text_encoders,
+        **dict.fromkeys(family.vae_prefixes, VAE),
+        prefix: family.denoiser,  # last, since it may be empty
+    }
+    left = {key: weight for key, weight in stored.items() if not re.match(family.unused, key)}
+    weights, prefixes = {}, {}
+    file_keys: dict[str, str] = {}
+    for place, component in places.items():
+        taken = [key for key in left if key.startswith(place)]
+        part = {key.removeprefix(place): left.pop(key) for key in taken}
+        is_mapped = has_original_keys or component != family.denoiser
+        key_map = _key_map(family, component, place, part) if is_mapped else KeyMap({})
+        for old, whole in part.items():
+            prefixes[component] = place
+            for key, weight in key_map.to_diffusers(old, whole).items():
+                name = f"{component}/{current_key(component, key)}"
+                weights[name] = vae.shaped_for(name, weight) if component == VAE else weight
+                file_keys |= {} if is_text_encoder(component) else {name: old}
+    strays = {key: w for key, w in stored.items() if key in left or re.match(family.unused, key)}
+    weights |= {f"{EXTRA}/{key}": weight for key, weight in strays.items()}
+    return replace(file, weights=weights, file_keys=file_keys, key_prefixes=prefixes)
 
 
-def unpack(stored: Weights) -> tuple[Weights, dict[str, str]]:
-    """The weights under genkit's names, and the key that each U-Net and VAE weight had."""
-    left = {key: weight for key, weight in stored.items() if not _UNUSED.match(key)}
-
-    def take(prefix: str) -> Weights:
-        return {
-            key.removeprefix(prefix): left.pop(key) for key in [*left] if key.startswith(prefix)
-        }
-
-    unet, vae = take(UNET_PREFIX), take(_VAE_PREFIX)
-    unet_names = dict(keymap.unet(keymap.UnetShape.of_single_file(unet)))
-    keys = {f"{UNET}/{keymap.renamed(key, unet_names)}": UNET_PREFIX + key for key in unet}
-    weights = {name: stored[key] for name, key in keys.items()}
-    for old, (key, weight) in zip(vae, unpack_vae(vae).items(), strict=True):
-        weights[f"{VAE}/{key}"], keys[f"{VAE}/{key}"] = weight, _VAE_PREFIX + old
-    for prefix, component in _TEXT_PREFIXES.items():
-        encoder = take(prefix)
-        encoder = _unpack_open_clip(encoder) if _is_open_clip(prefix) else encoder
-        weights |= {f"{component}/{keymap.current_clip_key(k)}": w for k, w in encoder.items()}
-    unused = {key: weight for key, weight in stored.items() if key in left or _UNUSED.match(key)}
-    return weights | {f"{EXTRA}/{key}": weight for key, weight in unused.items()}, keys
+def _find_denoiser(stored: Weights) -> tuple[Architecture, str, bool] | None:
+    """Its family, its prefix, and whether it has the original keys and not diffusers'."""
+    if any(map(_UNET_BLOCK.match, stored)):
+        return architectures.OTHER_UNET, DENOISER_PREFIX, True
+    if kinds.of_weights(stored) in (kinds.LORA, kinds.CONTROLNET):
+        return None
+    shapes = {key: weight.shape for key, weight in stored.items()}
+    for family in architectures.FAMILIES:
+        if found := family.locate(shapes):
+            return family, *found
+    if any(key.startswith(DENOISER_PREFIX) for key in stored):
+        return architectures.OTHER_TRANSFORMER, DENOISER_PREFIX, False
+    embedder = next(filter(None, map(_ANY_TIME_EMBEDDER.match, stored)), None)
+    if embedder and any(map(_ANY_BLOCK.match, stored)):
+        return architectures.OTHER_TRANSFORMER, embedder[1] or "", False
+    return None
 
 
-def pack(checkpoint: Checkpoint) -> Weights:
+def places(checkpoint: Checkpoint, family: Architecture) -> dict[str, str]:
+    """The prefix of each component that a single file can hold: the model's own, or the usual."""
+    own = dict(checkpoint.key_prefixes)
+    if family is architectures.OTHER_TRANSFORMER:
+        usual = {}  # its folder's keys may not be those that other tools look for in a file
+    else:
+        usual = {VAE: family.vae_prefixes[0], **family.text_prefixes(checkpoint)}
+        is_bare = not checkpoint.has_unet and not usual.keys() & checkpoint.components
+        usual[family.denoiser] = "" if is_bare else DENOISER_PREFIX
+    prefixes = {c: prefix for c, prefix in (usual | own).items() if c in checkpoint.components}
+    if len(prefixes) > 1 and prefixes.get(family.denoiser) == "":  # a bare one has gained a VAE
+        prefixes[family.denoiser] = DENOISER_PREFIX
+    if checkpoint.has_unet:  # which loaders find only in the usual places
+        prefixes |= family.text_prefixes(checkpoint)
+    return prefixes
+
+
+def pack(checkpoint: Checkpoint, family: Architecture) -> Weights:
     """The single file's tensors. Components that it has no place for are left out."""
-    unet, vae = checkpoint.component(UNET), checkpoint.component(VAE)
     stored = checkpoint.component(EXTRA)
-    for component, weights, prefix, pairs in (
-        (UNET, unet, UNET_PREFIX, keymap.unet(keymap.UnetShape.of_diffusers(unet))),
-        (VAE, vae, _VAE_PREFIX, keymap.vae(vae)),
-    ):
-        names = keymap.backwards(pairs)
-        for key, weight in weights.items():
-            derived = prefix + keymap.renamed(key, names)
-            as_kernel = component == VAE and _VAE_ATTENTION.fullmatch(key)
-            stored[checkpoint.file_keys.get(f"{component}/{key}", derived)] = (
-                weight.reshaped(*weight.shape[:2], 1, 1) if as_kernel else weight
-            )
-    for prefix in text_prefixes(checkpoint):
-        encoder = checkpoint.component(_TEXT_PREFIXES[prefix])
-        encoder = _pack_open_clip(encoder) if _is_open_clip(prefix) else encoder
-        stored |= {prefix + key: weight for key, weight in encoder.items()}
+    for component, prefix in places(checkpoint, family).items():
+        part = checkpoint.component(component)
+        if _is_open_clip(prefix):
+            part.pop(clip.POSITION_IDS, None)
+        had = {key: old for key in part if (old := checkpoint.file_keys.get(f"{component}/{key}"))}
+        had_diffusers_keys = had and all(key == old for key, old in had.items())
+        key_map = KeyMap({}) if had_diffusers_keys else _key_map(family, component, prefix, part)
+        for key, derived, weight in key_map.to_original(part):
+            old = had.get(key, derived)
+            stored[prefix + old] = vae.shaped_for(old, weight) if component == VAE else weight
     return stored
 
 
-def has_place_for(name: str) -> bool:
-    return component_of(name) in (UNET, VAE, EXTRA, *_TEXT_PREFIXES.values())
+def unpack_vae(stored: Weights, family: Architecture) -> Weights:
+    """A bare VAE in any spelling, under diffusers' current keys."""
+    key_map = KeyMap(family.vae_table(stored))
+    renamed = (item for old in stored.items() for item in key_map.to_diffusers(*old).items())
+    weights = {vae.current_key(key): weight for key, weight in renamed}
+    return {key: vae.shaped_for(key, weight) for key, weight in weights.items()}
 
 
-def text_prefixes(checkpoint: Checkpoint) -> list[str]:
-    """Where this family keeps its text encoders."""
-    components = checkpoint.components
-    if "text_encoder_2" in components:
-        has_both = "text_encoder" in components
-        return [_SDXL_CLIP, _SDXL_OPEN_CLIP] if has_both else [_REFINER_OPEN_CLIP]
-    if checkpoint.is_xl:
-        return [_SDXL_CLIP]
-    linear_projection = any(
-        key.endswith("proj_in.weight") and len(weight.shape) == 2
-        for key, weight in checkpoint.component(UNET).items()
-    )
-    return [_SD2_CLIP if linear_projection else _SD1_CLIP]
+def current_key(component: str, key: str) -> str:
+    """As today's diffusers and transformers spell it."""
+    if component == VAE:
+        return vae.current_key(key)
+    return clip.current_key(key) if is_text_encoder(component) else key
 
 
-def unpack_vae(stored: Weights) -> Weights:
-    """A VAE in any spelling, under diffusers' current keys."""
-    names = dict(keymap.vae(stored))
-    weights = {keymap.current_vae_key(keymap.renamed(k, names)): w for k, w in stored.items()}
-    return {
-        key: weight.reshaped(*weight.shape[:2]) if _VAE_ATTENTION.fullmatch(key) else weight
-        for key, weight in weights.items()
-    }
+def _key_map(family: Architecture, component: str, prefix: str, part: Weights) -> KeyMap:
+    if is_text_encoder(component):
+        return KeyMap(clip.open_clip_table(part) if _is_open_clip(prefix) else {})
+    return KeyMap(family.vae_table(part) if component == VAE else family.denoiser_table(part))
 
 
 def _is_open_clip(prefix: str) -> bool:
-    return prefix.endswith(".model.")
-
-
-def _transposed(weight: Weight) -> Weight:
-    return weight.changed(weight.shape[::-1], lambda tensor: tensor.T)
-
-
-def _unpack_open_clip(stored: Weights) -> Weights:
-    names = dict(keymap.open_clip())
-    weights = {}
-    for old, weight in stored.items():
-        if old == "text_projection.weight":  # some tools save it as transformers does
-            weights[old] = weight
-        elif "qkv_proj" in (key := keymap.renamed(old, names)):
-            rows = weight.shape[0] // 3
-            for index, letter in enumerate("qkv"):
-                weights[key.replace("qkv", letter)] = narrowed(weight, 0, index * rows, rows)
-        else:
-            weights[key] = _transposed(weight) if old == "text_projection" else weight
-    return weights
-
-
-def _pack_open_clip(weights: Weights) -> Weights:
-    names = keymap.backwards(keymap.open_clip())
-    stored = {}
-    for key, weight in weights.items():
-        if ".q_proj." in key:
-            parts = [weights[key.replace(".q_proj.", f".{letter}_proj.")] for letter in "qkv"]
-            stored[keymap.renamed(key.replace(".q_proj.", ".qkv_proj."), names)] = joined(parts)
-        elif not re.search(r"\.[kv]_proj\.|position_ids", key):
-            is_projection = key == "text_projection.weight"
-            stored[keymap.renamed(key, names)] = _transposed(weight) if is_projection else weight
-    return stored
+    return prefix.startswith("cond") and prefix.endswith(".model.")

@@ -108,24 +108,62 @@ class Weight:
         return Weight.computed(self.dtype, shape, lambda: change(self.read()), self.origin)
 
 
+Weights = dict[str, Weight]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The `chunks` of values that lie in a file, so that some rows can be read without the rest."""
+
+    read: Callable[[int, int], Iterator[Tensor]]
+    start: int
+    count: int
+
+    def __call__(self) -> Iterator[Tensor]:
+        return self.read(self.start, self.count)
+
+
 def all_finite(values: Tensor) -> bool:
     # A sum is many times faster than isfinite, and is finite only if every term is.
     return math.isfinite(values.sum()) or bool(values.isfinite().all())
 
 
 def joined(parts: list[Weight], axis: int = 0) -> Weight:
-    def join() -> Tensor:
+    """`torch.cat`; along the rows, it streams."""
+
+    def whole() -> Tensor:
         import torch
 
         return torch.cat([part.read().to(torch_dtype(dtype)) for part in parts], axis)
 
+    def chunks() -> Iterator[Tensor]:
+        import torch
+
+        held = torch.empty(0, dtype=torch_dtype(dtype))
+        for part in parts:
+            for chunk in part.chunks():
+                held = torch.cat([held, chunk.to(torch_dtype(part.dtype)).to(held.dtype)])
+                if len(held) >= CHUNK:
+                    yield held[:CHUNK]
+                    held = held[CHUNK:]
+        yield from [held] if len(held) else []
+
     first = parts[0]
+    if len(parts) == 1:
+        return first
     dtype = first.dtype if all(part.dtype == first.dtype for part in parts) else "F32"
     length = sum(part.shape[axis] for part in parts)
     shape = (*first.shape[:axis], length, *first.shape[axis + 1 :])
-    return Weight.computed(dtype, shape, join, first.origin)
+    if axis:
+        return Weight.computed(dtype, shape, whole, first.origin)
+    return Weight(dtype, shape, chunks, first.origin)
 
 
 def narrowed(weight: Weight, axis: int, start: int, length: int) -> Weight:
+    """`Tensor.narrow`; rows of a file stream."""
     shape = (*weight.shape[:axis], length, *weight.shape[axis + 1 :])
+    if axis == 0 and isinstance(span := weight.chunks, Span):
+        row = math.prod(shape[1:])
+        rows = Span(span.read, span.start + start * row, length * row)
+        return replace(weight, shape=shape, chunks=rows)
     return weight.changed(shape, lambda tensor: tensor.narrow(axis, start, length))

@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from genkit.checkpoint import families, folder, prediction, privacy, safetensors_file, single_file
+from genkit.checkpoint import (
+    configs,
+    families,
+    folder,
+    prediction,
+    privacy,
+    safetensors_file,
+    single_file,
+)
+from genkit.checkpoint.architectures import clip
 from genkit.checkpoint.model import (
     EXTRA,
     MODEL_INDEX,
@@ -17,11 +26,11 @@ from genkit.checkpoint.model import (
     Layout,
     Prediction,
     SideFile,
-    component_of,
+    is_text_encoder,
     json_file,
 )
-from genkit.checkpoint.reading import FILES_KEY
-from genkit.checkpoint.weight import Weight
+from genkit.checkpoint.reading import FILES_KEY, PREFIXES_KEY
+from genkit.checkpoint.weight import Weight, Weights
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import Target
@@ -29,11 +38,8 @@ from genkit.runtime.output import Target
 if TYPE_CHECKING:
     from torch import Tensor
 
-Weights = dict[str, Weight]
-
 _HEADROOM = 20_000_000  # bytes, for headers and tokenizers
 _OPTIONAL = ("safety_checker", "image_encoder")  # Stable Diffusion draws without them
-_TRANSFORMERS_COMPONENTS = (*TEXT_ENCODERS, *_OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Arrangement:
 
 
 def arrange(checkpoint: Checkpoint, layout: Layout) -> Arrangement:
-    stale = prediction.METADATA_KEYS if checkpoint.is_diffusion else ()
+    stale = prediction.METADATA_KEYS if checkpoint.has_unet else ()
     checkpoint = replace(
         checkpoint,
         weights=_with_position_ids(checkpoint, layout),
@@ -75,7 +81,7 @@ def save(arrangement: Arrangement, target: Target) -> Path:
     return target.write(fill)
 
 
-def _made(dtype: str, shape: tuple[int, ...], name: str) -> Weight:
+def _arange(dtype: str, shape: tuple[int, ...], name: str) -> Weight:
     """0, 1, 2, … in the given shape."""
 
     def count() -> "Tensor":
@@ -89,27 +95,40 @@ def _made(dtype: str, shape: tuple[int, ...], name: str) -> Weight:
 def _with_position_ids(checkpoint: Checkpoint, layout: Layout) -> Weights:
     """CLIP's position ids are 0, 1, 2, …, whatever other mergers have made of them.
 
-    Published single files have them and current folders do not, so a conversion follows suit.
+    A U-Net's published files have them and current folders do not, so a conversion follows suit.
     """
     weights = dict(checkpoint.weights)
     for encoder in TEXT_ENCODERS:
-        name = f"{encoder}/{single_file.POSITION_IDS}"
+        name = f"{encoder}/{clip.POSITION_IDS}"
         found = weights.pop(name, None)
         table = weights.get(f"{encoder}/text_model.embeddings.position_embedding.weight")
-        if found and layout is checkpoint.layout:
-            weights[name] = _made("I64", found.shape, name)
-        elif table and (checkpoint.layout, layout) == (Layout.FOLDER, Layout.FILE):
-            weights[name] = _made("I64", (1, table.shape[0]), name)
+        if found and (layout is checkpoint.layout or not checkpoint.has_unet):
+            weights[name] = _arange("I64", found.shape, name)
+        elif (
+            table
+            and checkpoint.has_unet
+            and (checkpoint.layout, layout) == (Layout.FOLDER, Layout.FILE)
+        ):
+            weights[name] = _arange("I64", (1, table.shape[0]), name)
     return weights
 
 
 def _as_file(checkpoint: Checkpoint) -> Arrangement:
-    is_diffusion = checkpoint.is_diffusion
-    fits = single_file.has_place_for if is_diffusion else _is_root
-    left_out = sorted({component_of(n) for n in checkpoint.weights if not fits(n)})
-    stored = single_file.pack(checkpoint) if is_diffusion else checkpoint.component(ROOT)
-    lost = [component for component in left_out if not is_diffusion or component not in _OPTIONAL]
-    if lost or (is_diffusion and not single_file.is_stable_diffusion(stored)):
+    family = families.architecture_of(checkpoint)
+    if checkpoint.denoiser:
+        stored, placed = (
+            single_file.pack(checkpoint, family),
+            {*single_file.places(checkpoint, family), EXTRA},
+        )
+    else:
+        stored, placed = checkpoint.component(ROOT), {ROOT}
+    left_out = sorted(set(checkpoint.components) - placed)
+    lost = [name for name in left_out if not (checkpoint.denoiser and name in _OPTIONAL)]
+    if lost or (
+        checkpoint.has_unet
+        and not any("put_blocks." in key for key in stored)
+        and not checkpoint.file_keys
+    ):
         raise InputError(
             f"A single file has no place for the {', '.join(lost) or 'denoiser'} of "
             f"{checkpoint.name} ({families.describe(checkpoint)}). Give -o a folder's name."
@@ -119,7 +138,7 @@ def _as_file(checkpoint: Checkpoint) -> Arrangement:
     metadata = dict(checkpoint.metadata)
     if carried := _files_to_carry(checkpoint, left_out):
         metadata[FILES_KEY] = json.dumps(carried)
-    if is_diffusion:
+    if checkpoint.has_unet:
         stored = {key: w for key, w in stored.items() if key not in prediction.MARKERS}
         stored |= prediction.markers(checkpoint)
         # Also when it is the usual one: a stale YAML file beside it might disagree.
@@ -128,44 +147,48 @@ def _as_file(checkpoint: Checkpoint) -> Arrangement:
     return Arrangement({"": stored}, {}, metadata)
 
 
-def _is_root(name: str) -> bool:
-    return component_of(name) == ROOT
-
-
 def _files_to_carry(checkpoint: Checkpoint, left_out: list[str]) -> dict[str, str]:
     """The configs, so that the file runs and converts back; a tokenizer unless it is CLIP's."""
     vocabulary = checkpoint.config("text_encoder/config.json").get("vocab_size")
-    is_standard = families.family_of(checkpoint) and vocabulary in (None, families.CLIP_VOCABULARY)
+    is_standard = families.unet_family(checkpoint) and vocabulary in (None, clip.VOCABULARY_SIZE)
     skipped = (*left_out, *(["tokenizer"] if is_standard else []))
     files = {path: file for path, file in checkpoint.files.items() if not path.startswith(skipped)}
-    if SCHEDULER_CONFIG in files:
-        files = families.with_scheduler(checkpoint, files)
+    if checkpoint.has_unet and SCHEDULER_CONFIG in files:
+        files = configs.with_scheduler(checkpoint, files)
     return {path: file().decode(errors="surrogateescape") for path, file in files.items()}
 
 
 def _as_folder(checkpoint: Checkpoint) -> Arrangement:
-    if checkpoint.is_diffusion and not families.known_prediction(checkpoint):
+    if checkpoint.is_bare_denoiser and "config.json" in checkpoint.files:
+        files = dict(checkpoint.files)
+    elif checkpoint.has_unet and not families.known_prediction(checkpoint):
         raise families.unmarked(checkpoint)  # a scheduler's config cannot leave it open
-    files = families.folder_files(checkpoint)
-    if not files:
+    else:
+        files = configs.folder_files(checkpoint)
+    is_pipeline = checkpoint.denoiser and not checkpoint.is_bare_denoiser
+    if not files or (is_pipeline and not checkpoint.has_unet and MODEL_INDEX not in files):
+        borrow = ", or take them from a folder: genkit merge FOLDER FILE --ratio 1"
         raise InputError(
-            f"{checkpoint.name} is not Stable Diffusion and has no config, so it cannot become "
-            "a folder. Give -o a name that ends in .safetensors."
+            f"{checkpoint.name} ({families.describe(checkpoint)}) has no configs, which a folder "
+            f"needs. Give -o a name that ends in .safetensors{borrow if is_pipeline else ''}."
         )
-    if checkpoint.is_diffusion and MODEL_INDEX in files:
+    if checkpoint.denoiser and MODEL_INDEX in files:
         files |= _index_without_absent_components(replace(checkpoint, files=files))
     markers = [f"{EXTRA}/{key}" for key in prediction.MARKERS]  # the scheduler's config says it
     weights = {name: w for name, w in checkpoint.weights.items() if name not in markers}
-    checkpoint = replace(checkpoint, weights=weights)
+    checkpoint = replace(checkpoint, weights=weights, files=files)
     tensors = {_path(checkpoint, c): checkpoint.component(c) for c in checkpoint.components}
-    return Arrangement(tensors, files, checkpoint.metadata)
+    metadata = dict(checkpoint.metadata)
+    if checkpoint.key_prefixes and not checkpoint.has_unet:  # for the way back
+        metadata[PREFIXES_KEY] = " ".join(map("=".join, checkpoint.key_prefixes.items()))
+    return Arrangement(tensors, files, metadata)
 
 
 def _index_without_absent_components(checkpoint: Checkpoint) -> dict[str, SideFile]:
     index = checkpoint.config(MODEL_INDEX)
     absent = {
         name: [None, None]
-        for name in (*_TRANSFORMERS_COMPONENTS, "vae")
+        for name in (*filter(is_text_encoder, index), *_OPTIONAL, "vae")
         if any(index.get(name) or ()) and name not in checkpoint.components
     }
     return {MODEL_INDEX: json_file(index | absent)} if absent else {}
@@ -174,8 +197,12 @@ def _index_without_absent_components(checkpoint: Checkpoint) -> dict[str, SideFi
 def _path(checkpoint: Checkpoint, component: str) -> str:
     if component == EXTRA:
         return folder.EXTRAS_FILE
-    place = "" if component == ROOT else f"{component}/"
+    is_alone = component == checkpoint.denoiser and "config.json" in checkpoint.files
+    place = "" if component == ROOT or is_alone else f"{component}/"
     by_diffusers = "_class_name" in checkpoint.config(f"{place}config.json") or (
-        checkpoint.is_diffusion and component not in _TRANSFORMERS_COMPONENTS
+        checkpoint.denoiser
+        and not is_text_encoder(component)
+        and component not in _OPTIONAL
+        and "model_type" not in checkpoint.config(f"{place}config.json")
     )
     return f"{place}{'diffusion_pytorch_model' if by_diffusers else 'model'}.safetensors"

@@ -9,17 +9,16 @@ import torch
 from torch import Tensor
 
 from genkit.checkpoint import families
-from genkit.checkpoint.model import Checkpoint, component_of, key_of
+from genkit.checkpoint.architectures import clip
+from genkit.checkpoint.model import EXTRA, Checkpoint, component_of, is_text_encoder, key_of
 from genkit.checkpoint.weight import Weight, torch_dtype
 from genkit.diffusion.model_defaults import read_defaults
 from genkit.merge import matching
-from genkit.merge.blocks import Blocks
 from genkit.merge.inputs import open_inputs
-from genkit.merge.matching import Part
 from genkit.merge.settings import MergeSettings
 from genkit.runtime import progress
 
-_TOKEN_TABLE = "text_encoder/text_model.embeddings.token_embedding.weight"
+_TOKEN_TABLE = f"text_encoder/{clip.TOKEN_EMBEDDING}"
 _ROWS_AT_ONCE = 4096
 
 
@@ -29,19 +28,23 @@ class Change:
 
     tensors: int = 0
     changed: int = 0  # by more than saving at half precision would
-    moved: float = 0  # Σ (b − a)²
-    size: float = 0  # Σ a²
+    squared_distance: float = 0  # Σ (b − a)²
+    squared_norm: float = 0  # Σ a²
 
     @property
     def relative(self) -> float:
         """‖B − A‖ / ‖A‖."""
-        return math.sqrt(self.moved / self.size) if self.size else float(bool(self.moved))
+        return (
+            math.sqrt(self.squared_distance / self.squared_norm)
+            if self.squared_norm
+            else float(bool(self.squared_distance))
+        )
 
     def add(self, other: "Change") -> None:
         self.tensors += other.tensors
         self.changed += other.changed
-        self.moved += other.moved
-        self.size += other.size
+        self.squared_distance += other.squared_distance
+        self.squared_norm += other.squared_norm
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Difference:
 
     @property
     def text_encoder_tuned(self) -> bool | None:
-        encoders = [c for name, c in self.components.items() if name.startswith("text_encoder")]
+        encoders = [c for name, c in self.components.items() if is_text_encoder(name)]
         return any(change.changed for change in encoders) if encoders else None
 
 
@@ -65,19 +68,19 @@ def compare(first_name: str, second_name: str) -> Difference:
         name: (weight, other)
         for name, weight in first.weights.items()
         if (other := second.weights.get(name)) and other.shape == weight.shape and weight.is_float
-        if matching.part_of(name, first.is_diffusion) and component_of(name) != "extra"
+        if matching.part_of(name, bool(first.denoiser)) and component_of(name) != EXTRA
     }
-    unet = Blocks(first)
+    denoiser = families.blocks_of(first)
     components: dict[str, Change] = defaultdict(Change)
-    blocks = defaultdict(Change, {n: Change() for n in unet.names if first.is_diffusion})
+    blocks = defaultdict(Change, {n: Change() for n in denoiser.names if first.denoiser})
     with progress.task("Comparing", sum(a.size for a, _ in shared.values())) as advance:
         for name, (a, b) in shared.items():
             change = _change(a, b)
             components[component_of(name)].add(change)
-            if not first.is_diffusion:
+            if not first.denoiser:
                 blocks[_layer(key_of(name))].add(change)
-            elif matching.part_of(name) is Part.UNET:
-                blocks[unet.of(key_of(name))].add(change)
+            elif component_of(name) == first.denoiser:
+                blocks[denoiser.of(key_of(name))].add(change)
             advance(a.size)
     return Difference(first, second, dict(sorted(components.items())), dict(blocks))
 
@@ -116,7 +119,7 @@ def moved_words(difference: Difference, count: int) -> dict[str, float]:
     pairs = zip(*(table.read().split(_ROWS_AT_ONCE) for table in tables if table), strict=True)
     moves = torch.cat([relative_move(a.float(), b.float()) for a, b in pairs]).tolist()
     first = difference.first
-    tokens = families.vocabulary(first) or families.clip_vocabulary()
+    tokens = families.vocabulary(first) or clip.vocabulary()
     # Other tokens are punctuation, or pieces of words.
     known = read_defaults(first).vocabulary or re.findall(
         r"(?<!\S)[a-z]{2,}(?=</w>)", " ".join(tokens)

@@ -2,9 +2,18 @@
 
 from dataclasses import replace
 
-from genkit.checkpoint import families, keymap, single_file
+from genkit.checkpoint import families, single_file
+from genkit.checkpoint.architectures import clip
 from genkit.checkpoint.kinds import kind_of
-from genkit.checkpoint.model import MODEL_INDEX, ROOT, TEXT_ENCODERS, VAE, Checkpoint, component_of
+from genkit.checkpoint.model import (
+    MODEL_INDEX,
+    ROOT,
+    TEXT_ENCODERS,
+    VAE,
+    Checkpoint,
+    component_of,
+    is_text_encoder,
+)
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.weight import Weight
 from genkit.merge.matching import Part, part_of
@@ -13,9 +22,10 @@ from genkit.runtime.errors import InputError
 
 def open_donor(name: str, part: Part, receiver: Checkpoint) -> Checkpoint:
     """That part of a whole model, a bare VAE or a bare CLIP, as far as the receiver can use it."""
-    donor = open_checkpoint(name, (VAE,) if part is Part.VAE else TEXT_ENCODERS)
-    weights = {**donor.weights, **_bare_vae(donor), **_bare_clip(donor, receiver)}
-    unused = () if receiver.is_xl else ("text_encoder_2",)
+    encoders = tuple(dict.fromkeys([*TEXT_ENCODERS, *filter(is_text_encoder, receiver.components)]))
+    donor = open_checkpoint(name, (VAE,) if part is Part.VAE else encoders)
+    weights = {**donor.weights, **_bare_vae(donor, receiver), **_bare_clip(donor, receiver)}
+    unused = ("text_encoder_2",) if receiver.has_unet and not receiver.is_xl else ()
     weights = {
         n: w for n, w in weights.items() if part_of(n) is part and component_of(n) not in unused
     }
@@ -31,21 +41,25 @@ def open_donor(name: str, part: Part, receiver: Checkpoint) -> Checkpoint:
     return replace(donor, weights=weights, files=files)
 
 
-def _bare_vae(donor: Checkpoint) -> dict[str, Weight]:
-    own = ("encoder.", "decoder.", "quant_conv.", "post_quant_conv.")
-    vae = single_file.unpack_vae(donor.component(ROOT)) if kind_of(donor) == "VAE" else {}
+def _bare_vae(donor: Checkpoint, receiver: Checkpoint) -> dict[str, Weight]:
+    own = ("encoder.", "decoder.", "quant_conv.", "post_quant_conv.", "bn.")
+    stored = donor.component(ROOT) if kind_of(donor) == "VAE" else {}
+    vae = single_file.unpack_vae(stored, families.architecture_of(receiver))
     return {f"{VAE}/{key}": weight for key, weight in vae.items() if key.startswith(own)}
 
 
 def _bare_clip(donor: Checkpoint, receiver: Checkpoint) -> dict[str, Weight]:
     """It goes to the encoder of its own width."""
-    text = {keymap.current_clip_key(key): w for key, w in donor.component(ROOT).items()}
+    text = {clip.current_key(key): w for key, w in donor.component(ROOT).items()}
     norm = "text_model.final_layer_norm.weight"
     if norm not in text:
         return {}
     second = receiver.weights.get(f"text_encoder_2/{norm}")
     is_second = bool(second and second.shape == text[norm].shape)
-    own = ("text_model.", "text_projection.") if is_second else ("text_model.",)
+    projects = is_second or (
+        not receiver.has_unet and "text_encoder/text_projection.weight" in receiver.weights
+    )
+    own = ("text_model.", "text_projection.") if projects else ("text_model.",)
     return {
         f"{TEXT_ENCODERS[is_second]}/{key}": w for key, w in text.items() if key.startswith(own)
     }

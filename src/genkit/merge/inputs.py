@@ -4,8 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from genkit.checkpoint import families, prediction
-from genkit.checkpoint.model import TEXT_ENCODERS, VAE, Checkpoint, Prediction
+from genkit.checkpoint import families, prediction, single_file
+from genkit.checkpoint.model import (
+    EXTRA,
+    ROOT,
+    TEXT_ENCODERS,
+    TRANSFORMER,
+    UNET,
+    VAE,
+    Checkpoint,
+    Prediction,
+)
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.unread import with_unread_finite
 from genkit.merge import key_alignment, matching
@@ -42,24 +51,31 @@ def open_inputs(
     _check_count(len(names), settings)
     first = open_checkpoint(names[0])
     # Whatever is never blended comes from the first model, so it is fetched only once.
-    blended = ["unet", VAE, *TEXT_ENCODERS, "extra"] if first.is_diffusion else None
+    blended = [UNET, VAE, *TEXT_ENCODERS, EXTRA] if first.has_unet else None
     others = [open_checkpoint(n, blended) for n in (*names[1:], *filter(None, [settings.base]))]
+    first, *others = _with_bare_denoisers([first, *others])
     if not compare_only:
         matching.require_whole([first, *others])
     matching.require_same_architecture([first, *others])
     wanted = {Part.CLIP: settings.clip_from, Part.VAE: settings.vae_from}
     donors = {part: open_donor(name, part, first) for part, name in wanted.items() if name}
     notes: list[str] = []
-    if first.is_diffusion:
+    if settings.prediction and not first.has_unet:
+        raise InputError(
+            f"--prediction is for Stable Diffusion's U-Nets, and {first.name} has none."
+        )
+    if first.denoiser:
+        others = [key_alignment.with_tied_embeddings_of(first, other) for other in others]
+        donors = {p: key_alignment.with_tied_embeddings_of(first, d) for p, d in donors.items()}
         matching.require_same_components([first, *others, *donors.values()])
-        if not compare_only:
+        if first.has_unet and not compare_only:
             _require_one_prediction([first, *others], settings.prediction)
     else:
         ratios = settings.ratios
         if donors or ratios.blocks or {ratios.unet, ratios.clip, ratios.vae} != {None}:
-            raise InputError(f"{first.name} has no U-Net, CLIP or VAE to set apart. Use --ratio.")
-        if settings.prediction:
-            raise InputError(f"--prediction is for Stable Diffusion, which {first.name} is not.")
+            raise InputError(
+                f"{first.name} has no denoiser, text encoder or VAE to set apart. Use --ratio."
+            )
         others = [key_alignment.aligned(first, other, notes) for other in others]
     matching.require_same_tokens([first, *others])
     base = others.pop() if settings.base else None
@@ -68,6 +84,17 @@ def open_inputs(
     return (
         inputs if settings.take_finite else inputs.changed(lambda m: with_unread_finite(m, first))
     )
+
+
+def _with_bare_denoisers(models: list[Checkpoint]) -> list[Checkpoint]:
+    """Without a prefix, an unknown family's denoiser is known by having another model's keys."""
+    denoisers = [model.component(TRANSFORMER).keys() for model in models if model.denoiser]
+    return [
+        single_file.unpack(model, is_denoiser=True)
+        if model.components == [ROOT] and model.component(ROOT).keys() in denoisers
+        else model
+        for model in models
+    ]
 
 
 def _check_count(count: int, settings: MergeSettings) -> None:

@@ -4,17 +4,17 @@ import json
 from collections import Counter
 from typing import Any
 
-from genkit.checkpoint import families, privacy
+from genkit.checkpoint import families, privacy, quantisation
 from genkit.checkpoint.kinds import kind_of
 from genkit.checkpoint.model import Checkpoint
-from genkit.checkpoint.reading import open_checkpoint
+from genkit.checkpoint.reading import open_headers
 from genkit.diffusion.model_defaults import read_defaults
 from genkit.merge.saving import RECIPE_KEY
 from genkit.runtime.recipe import parse_recipe
 
 
 def describe_model(name: str) -> dict[str, Any]:
-    model = open_checkpoint(name)
+    model = open_headers(name)
     metadata = dict(model.metadata)
     recipe = metadata.pop(RECIPE_KEY, None)
     if recipe:
@@ -32,17 +32,24 @@ def describe_model(name: str) -> dict[str, Any]:
     return {
         "name": model.name,
         "kind": kind_of(model),
-        "architecture": families.describe(model) if model.is_diffusion or model.files else None,
+        "architecture": families.describe(model) if model.denoiser or model.files else None,
+        "quantisation": (scheme := quantisation.format_of(model)),
         "layout": model.layout,
-        "bytes": sum(weight.size for weight in model.weights.values()),
-        "prediction": families.known_prediction(model) if model.is_diffusion else model.prediction,
-        "zero_terminal_snr": model.zero_snr if model.is_diffusion else None,
+        "bytes": _size(model, scheme),
+        "prediction": families.known_prediction(model) if model.denoiser else model.prediction,
+        "zero_terminal_snr": model.zero_snr if model.has_unet else None,
         "components": components,
         **_carried(model),
         "vocabulary": read_defaults(model).vocabulary,
         "recipe": parse_recipe(recipe, name) if recipe else None,
         "metadata": {key: _unfolded(text) for key, text in metadata.items()},
     }
+
+
+def _size(model: Checkpoint, scheme: str | None) -> int:
+    if scheme == quantisation.GGUF:
+        return model.sources[0].stat().st_size
+    return sum(weight.size for weight in model.weights.values())
 
 
 def _carried(model: Checkpoint) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-"""Matches the bodies of models that are not Stable Diffusion, whose heads may differ."""
+"""Matches the keys of models that store one network in different ways, or with other heads."""
 
 import re
 from collections import Counter
 from dataclasses import replace
 
-from genkit.checkpoint.model import Checkpoint, key_of
+from genkit.checkpoint.model import Checkpoint, component_of, key_of
 from genkit.checkpoint.weight import Weight
 from genkit.merge.matching import different, is_buffer
 from genkit.runtime import progress
@@ -44,7 +44,18 @@ def aligned(first: Checkpoint, other: Checkpoint, notes: list[str]) -> Checkpoin
     return replace(other, weights=shared)
 
 
-def _modern(name: str) -> str:
+def with_tied_embeddings_of(first: Checkpoint, other: Checkpoint) -> Checkpoint:
+    """T5's token embedding is stored once or twice. This stores it as the first model does."""
+    weights = dict(other.weights)
+    for name in other.weights.keys() & first.weights.keys():
+        if key_of(name) == "shared.weight":
+            copy = f"{component_of(name)}/encoder.embed_tokens.weight"
+            found = weights.pop(copy, weights[name])
+            weights |= {copy: found} if copy in first.weights else {}
+    return replace(other, weights=weights)
+
+
+def _current_spelling(name: str) -> str:
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
         "LayerNorm.beta", "LayerNorm.bias"
     )
@@ -65,10 +76,13 @@ def _body(first: Checkpoint) -> tuple[str, ...]:
 
 def _under_names_of(first: Checkpoint, other: Checkpoint) -> dict[str, Weight]:
     """Bare models have no prefix on their keys, and old ones call LayerNorm's gamma and beta."""
-    spelling = {_modern(name): name for name in first.weights}
+    spelling = {_current_spelling(name): name for name in first.weights}
 
     def respelled(old: str, new: str) -> dict[str, Weight]:
-        changed = {_modern(n).replace(f"/{old}", f"/{new}", 1): w for n, w in other.weights.items()}
+        changed = {
+            _current_spelling(n).replace(f"/{old}", f"/{new}", 1): w
+            for n, w in other.weights.items()
+        }
         return {spelling.get(name, name): weight for name, weight in changed.items()}
 
     choices = [respelled("", ""), respelled(_prefix(other), ""), respelled("", _prefix(first))]

@@ -6,58 +6,68 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from genkit.checkpoint import families
+from genkit.checkpoint.architectures.unet import CONV_IN, SPARE_TEXT_LAYERS
 from genkit.checkpoint.kinds import LORA, TEXTUAL_INVERSION, kind_of
 from genkit.checkpoint.model import (
     EXTRA,
-    TEXT_ENCODERS,
-    UNET,
     VAE,
     Checkpoint,
     component_of,
+    is_denoiser,
+    is_text_encoder,
 )
 from genkit.checkpoint.weight import Weight
 from genkit.runtime.errors import InputError
 
-FIRST_CONVOLUTION = f"{UNET}/conv_in.weight"
 _GATED = re.compile(r"\.fuser\.|/position_net\.")
+# Some models of a family have these and some do not, as FLUX.1 dev and schnell.
+_OF_A_VARIANT = re.compile(r"\.guidance_embedder\.|^text_encoder\w*/lm_head\.")
 _BUFFER = re.compile(r"position_ids$|\.attn\.(masked_)?bias$|inv_freq$|num_batches_tracked$")
 
 
 class Part(StrEnum):
-    """What one ratio applies to."""
+    """The role of a component, under the name of the option that sets its ratio."""
 
-    UNET = "unet"
-    CLIP = "clip"
+    UNET = "unet"  # the denoiser, which may be a transformer
+    CLIP = "clip"  # every text encoder
     VAE = "vae"
-    MODEL = "model"  # all of a model that is not Stable Diffusion
+    MODEL = "model"  # all of a model without a denoiser
 
 
 def is_buffer(name: str) -> bool:
     return bool(_BUFFER.search(name))
 
 
-def part_of(name: str, is_diffusion: bool = True) -> Part | None:
+def part_of(name: str, has_denoiser: bool = True) -> Part | None:
     """None for what is never blended: buffers, stray keys, the safety checker."""
     component = component_of(name)
     if is_buffer(name):
         return None
-    if not is_diffusion:
+    if not has_denoiser:
         return Part.MODEL
-    spare_text_layer = name.startswith((f"{EXTRA}/cond_stage_model.", f"{EXTRA}/conditioner."))
-    if component in TEXT_ENCODERS or spare_text_layer:
+    if is_text_encoder(component) or name.startswith(SPARE_TEXT_LAYERS):
         return Part.CLIP
-    return {UNET: Part.UNET, VAE: Part.VAE}.get(component)
+    return Part.UNET if is_denoiser(component) else Part.VAE if component == VAE else None
+
+
+def blended_components(models: Sequence[Checkpoint]) -> list[str]:
+    """Those that have a role, in any of the models."""
+    return sorted({c for model in models for c in model.components if part_of(f"{c}/")})
+
+
+def is_of_a_variant(name: str) -> bool:
+    return bool(_OF_A_VARIANT.search(name))
 
 
 def is_optional(name: str) -> bool:
     """A weight that a sound model of the family may lack."""
-    unused_projection = name == "text_encoder/text_projection.weight"
-    return component_of(name) == EXTRA or unused_projection or bool(_GATED.search(name))
+    is_spare = name == "text_encoder/text_projection.weight" or component_of(name) == EXTRA
+    return is_spare or is_of_a_variant(name) or bool(_GATED.search(name))
 
 
 def require_whole(models: Sequence[Checkpoint]) -> None:
     options = {LORA: "--lora", "VAE": "--vae-from", "CLIP": "--clip-from"}
-    any_diffusion = any(model.is_diffusion for model in models)
+    any_diffusion = any(model.denoiser for model in models)
     for model in models:
         kind = kind_of(model)
         if any_diffusion and kind == TEXTUAL_INVERSION:
@@ -73,8 +83,10 @@ def require_same_architecture(models: Sequence[Checkpoint]) -> None:
     first = models[0]
     for other in models[1:]:
         types = {model.config("config.json").get("model_type") for model in (first, other)} - {None}
-        widths = {families.text_width(model) for model in (first, other)}
-        if first.is_diffusion != other.is_diffusion or len(types) > 1 or len(widths) > 1:
+        kinds = {
+            (m.denoiser, families.family_of(m), families.text_width(m)) for m in (first, other)
+        }
+        if len(kinds) > 1 or len(types) > 1:
             raise different(first, other)
 
 
@@ -87,7 +99,7 @@ def different(first: Checkpoint, other: Checkpoint, detail: str = "") -> InputEr
 
 def require_same_components(models: Sequence[Checkpoint]) -> None:
     """A component may be absent from a model, but not incomplete or of another shape."""
-    for component in (UNET, VAE, *TEXT_ENCODERS):
+    for component in blended_components(models):
         having = [model for model in models if component in model.components]
         names = {
             n for m in having for n in m.weights if component_of(n) == component and part_of(n)
@@ -109,7 +121,7 @@ def require_same_components(models: Sequence[Checkpoint]) -> None:
 
 def _comparable_shape(name: str, weight: Weight) -> tuple[int, ...]:
     """Inpainting and pix2pix models differ only in how many channels they take in."""
-    return weight.shape[:1] + weight.shape[2:] if name == FIRST_CONVOLUTION else weight.shape
+    return weight.shape[:1] + weight.shape[2:] if name == CONV_IN else weight.shape
 
 
 def require_same_tokens(models: Sequence[Checkpoint]) -> None:

@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
-from genkit.checkpoint import families, lora, prediction
+from genkit.checkpoint import configs, families, lora, prediction
+from genkit.checkpoint.architectures.unet import CONV_IN
 from genkit.checkpoint.model import (
     EXTRA,
     MODEL_INDEX,
@@ -20,7 +21,7 @@ from genkit.checkpoint.unread import with_unread_finite
 from genkit.checkpoint.weight import Weight, dtype_name, joined, narrowed
 from genkit.merge import blending
 from genkit.merge.inputs import Inputs
-from genkit.merge.matching import FIRST_CONVOLUTION, Part, part_of
+from genkit.merge.matching import Part, blended_components, is_of_a_variant, part_of
 from genkit.merge.settings import MergeSettings, Method
 from genkit.merge.shares import Shares
 from genkit.runtime import progress
@@ -40,10 +41,10 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
     changes = bool(len(inputs.every) > 1 or settings.loras)
     weights, left_out = {}, []
     for name in names:
-        part = part_of(name, first.is_diffusion)
+        part = part_of(name, bool(first.denoiser))
         # A moving average of the first model's U-Net would be stale, and some tools prefer it.
         is_stale = changes and name.startswith(f"{EXTRA}/model_ema.")
-        if part and (name in first.weights or _comes_in(name, first, shares.moves(part))):
+        if part and (name in first.weights or _is_adopted(name, first, shares.moves(part))):
             weights[name] = _merged(name, part, inputs, settings, shares)
         elif name in first.weights and not is_stale:
             weights[name] = first.weights[name]
@@ -51,8 +52,16 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
             left_out.append(key_of(name))
     origins = tuple(origin for parent in inputs.every for origin in parent.origins)
     merged = replace(first, weights=weights, sources=tuple(inputs.sources), origins=origins)
+    if not first.has_unet:  # a component that comes from another file keeps its prefix
+        prefixes = {
+            c: p
+            for model in inputs.every
+            for c, p in model.key_prefixes.items()
+            if c not in first.components
+        }
+        merged = replace(merged, key_prefixes={**first.key_prefixes, **prefixes})
     merged = replace(merged, files=_files(merged, inputs, settings))
-    if first.is_diffusion:
+    if first.has_unet:
         merged = _with_schedule(merged, inputs, settings, shares)
     if settings.take_finite:
         merged = with_unread_finite(merged, first)
@@ -68,16 +77,17 @@ def _with_schedule(
 ) -> Checkpoint:
     """Zero terminal SNR comes with most of the U-Net, among the models that predict as it does."""
     merged = prediction.overridden(merged, settings.prediction)
-    amounts = shares.of_unet(len(inputs.models))
+    amounts = shares.of_denoiser(len(inputs.models))
     alike = [i for i, model in enumerate(inputs.models) if model.prediction is merged.prediction]
     source = inputs.models[max(alike or range(len(amounts)), key=amounts.__getitem__)]
     return replace(merged, zero_snr=source.zero_snr)
 
 
-def _comes_in(name: str, first: Checkpoint, is_blended: bool) -> bool:
+def _is_adopted(name: str, first: Checkpoint, is_blended: bool) -> bool:
     """A weight that the first model lacks comes with a whole component, or into a blended one."""
     component = component_of(name)
-    return component != EXTRA and (component not in first.components or is_blended)
+    joins_a_blend = is_blended and not is_of_a_variant(name)
+    return component != EXTRA and (component not in first.components or joins_a_blend)
 
 
 def _merged(
@@ -92,7 +102,7 @@ def _merged(
     operands = [models[index].weights[name] for index in present]
     own = operands[0]
     lacks_base = base is not None and name not in base.weights
-    misfit = name != FIRST_CONVOLUTION and any(w.shape != own.shape for w in operands)
+    misfit = name != CONV_IN and any(w.shape != own.shape for w in operands)
     stays = not present[0] and not shares.moves(part) and not settings.take_finite
     if stays or lacks_base or misfit or not own.is_float or not own.count:
         return own
@@ -100,7 +110,7 @@ def _merged(
     amounts = shares.amounts(name, part, present)
     operands += [base.weights[name]] if base else []
     blend = partial(blending.blend, name, method, settings, amounts)
-    if name != FIRST_CONVOLUTION or all(w.shape == own.shape for w in operands):
+    if name != CONV_IN or all(w.shape == own.shape for w in operands):
         return blend(operands)
     # Blend the channels that all have. The rest, and so the variant, come from the widest.
     common = min(weight.shape[1] for weight in operands)
@@ -130,6 +140,12 @@ def _files(merged: Checkpoint, inputs: Inputs, settings: MergeSettings) -> dict[
     """The first model's configs, and another's for whatever came from it."""
     first = inputs.models[0]
     files = dict(first.files)
+    pipeline = next((model for model in inputs.models if MODEL_INDEX in model.files), None)
+    if pipeline and MODEL_INDEX not in files and not first.has_unet:
+        # Configs and tokenizers that we cannot derive. The denoiser's must be the first model's.
+        config = files.get("config.json") or configs.denoiser_config(first)
+        own = {f"{first.denoiser}/config.json": config} if config else {}
+        files = files if merged.is_bare_denoiser else {**pipeline.files, **own}
     updates: dict[str, dict[str, object]] = {f"{UNET}/config.json": {}, MODEL_INDEX: {}}
     for other in inputs.every[1:] if files else ():
         for component in set(other.components) - set(first.components):
@@ -140,7 +156,7 @@ def _files(merged: Checkpoint, inputs: Inputs, settings: MergeSettings) -> dict[
     channels = families.input_channels(merged)
     if channels != families.input_channels(first):
         updates[f"{UNET}/config.json"]["in_channels"] = channels
-        updates[MODEL_INDEX]["_class_name"] = families.pipeline_class(merged)
+        updates[MODEL_INDEX]["_class_name"] = configs.pipeline_class(merged)
     if families.is_gated(merged) and not families.is_gated(first):
         updates[f"{UNET}/config.json"]["attention_type"] = "gated"
     for path in files if settings.dtype else ():
@@ -156,9 +172,10 @@ def _files(merged: Checkpoint, inputs: Inputs, settings: MergeSettings) -> dict[
 def _notes(inputs: Inputs, merged: Checkpoint, left_out: list[str]) -> list[str]:
     first = inputs.models[0]
     notes = list(inputs.notes)
-    if not first.is_diffusion:
+    if not first.denoiser:
         return notes
-    for component in ("vae", "text_encoder", "text_encoder_2"):
+    blended = blended_components(inputs.every)
+    for component in blended:
         having = [model.name for model in inputs.every if component in model.components]
         lacking = [model.name for model in inputs.models if component not in model.components]
         if having and lacking:
@@ -171,7 +188,16 @@ def _notes(inputs: Inputs, merged: Checkpoint, left_out: list[str]) -> list[str]
         notes.append(
             f"The result is {families.describe(merged)}: its extra input channels are kept."
         )
-    stray = [key for key in merged.component(EXTRA) if not part_of(f"{EXTRA}/{key}")]
+    unshared = {
+        name
+        for m in inputs.models
+        for name in m.weights.keys() ^ first.weights.keys()
+        if component_of(name) in set(m.components) & set(first.components)
+    }
+    if variants := sorted(key_of(name) for name in unshared if is_of_a_variant(name)):
+        notes.append(f"Not in every model, so as in {first.name}: {progress.some(variants)}.")
+    stray = [c for c in first.components if c not in (*blended, EXTRA, "safety_checker")]
+    stray += [key for key in merged.component(EXTRA) if not part_of(f"{EXTRA}/{key}")]
     for action, keys in (("Dropped", left_out), (f"Kept as they are in {first.name}", stray)):
         groups = Counter(key.partition(".")[0] for key in keys if key not in prediction.MARKERS)
         listed = [f"{group}.* ({count})" if count > 1 else group for group, count in groups.items()]

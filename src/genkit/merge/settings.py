@@ -35,7 +35,7 @@ class Ratios:
     unet: float | None = None
     clip: float | None = None
     vae: float | None = None
-    ratio: float | None = None  # for whatever the others leave out
+    ratio: float | None = None  # for each component without a ratio of its own
     blocks: tuple[float, ...] = ()
 
 
@@ -77,7 +77,7 @@ class MergeSettings:
         if self.density is not None and self.method not in (Method.TIES, Method.DARE):
             raise InputError("--density is for --method ties and dare.")
         if self.ratios.blocks and self.ratios.unet is not None:
-            raise InputError("--blocks and --unet both set the U-Net. Give one of them.")
+            raise InputError("--blocks and --unet both set the denoiser. Give one of them.")
 
     @property
     def kept_share(self) -> float:

@@ -1,14 +1,31 @@
 """How much of each model goes into each weight."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from statistics import fmean
 
+from genkit.checkpoint import families
 from genkit.checkpoint.model import key_of
-from genkit.merge.blocks import Blocks
 from genkit.merge.inputs import Inputs
 from genkit.merge.matching import Part
 from genkit.merge.settings import MergeSettings
 from genkit.runtime.errors import InputError
+
+
+def _by_block(names: list[str], ratios: Sequence[float]) -> tuple[float | None, dict[str, float]]:
+    """The ratio for BASE, the text encoder, if there is one, and for each block."""
+    if not ratios:
+        return None, {}
+    count = len(names)
+    if len(ratios) not in (count, count + 1):
+        runs = [list(run) for _, run in groupby(names, lambda name: name.rstrip("0123456789"))]
+        listed = ", ".join("–".join(dict.fromkeys((run[0], run[-1]))) for run in runs)
+        raise InputError(
+            f"--blocks has {len(ratios)} values. This model takes {count + 1} (BASE, {listed}), "
+            f"or {count} without BASE."
+        )
+    base = ratios[0] if len(ratios) > count else None
+    return base, dict(zip(names, ratios[-count:], strict=True))
 
 
 class Shares:
@@ -18,9 +35,9 @@ class Shares:
         first, count = inputs.models[0], len(inputs.models)
         self._adds, self._donated = settings.method.adds, set(inputs.donors)
         self._weights = [1.0] * self._adds + list(settings.weights or [1.0] * (count - self._adds))
-        self._blocks = Blocks(first)
+        self._blocks = families.blocks_of(first)
         given = settings.ratios
-        base, self.by_block = self._blocks.assign(given.blocks) if given.blocks else (None, {})
+        base, self.by_block = _by_block(self._blocks.names, given.blocks)
         if base is not None and (given.clip is not None or Part.CLIP in inputs.donors):
             raise InputError(
                 "CLIP is set twice. Leave out BASE, the first of --blocks, or the other option."
@@ -39,7 +56,7 @@ class Shares:
             raise InputError("--weights and a ratio both set the first model's share. Give one.")
         unnamed |= {} if base is None else {Part.CLIP: base}
         unnamed |= dict.fromkeys(inputs.donors, 1.0)
-        parts = [Part.UNET, Part.CLIP, Part.VAE] if first.is_diffusion else [Part.MODEL]
+        parts = [Part.UNET, Part.CLIP, Part.VAE] if first.denoiser else [Part.MODEL]
         self.by_part = {
             part: unnamed[part] if (ratio := named[part]) is None else ratio
             for part in parts
@@ -60,8 +77,8 @@ class Shares:
         ratio = self.by_block[self._blocks.of(key_of(name))] if by_block else self.by_part[part]
         return self._divided(ratio, part, present)
 
-    def of_unet(self, count: int) -> list[float]:
-        """Each of the `count` models' amount of the U-Net, over all its blocks."""
+    def of_denoiser(self, count: int) -> list[float]:
+        """Each of the `count` models' amount of the denoiser, over all its blocks."""
         ratio = fmean(self.by_block.values()) if self.by_block else self.by_part[Part.UNET]
         return self._divided(ratio, Part.UNET, range(count))
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from genkit.checkpoint import families
+from genkit.checkpoint import configs
 from genkit.diffusion.model import load_text_encoder
 from genkit.diffusion.prompt import parse_prompt
 from genkit.merge.diff import Difference, relative_move
@@ -17,10 +17,12 @@ def moved_in_prompt(difference: Difference, prompt: str) -> dict[str, float]:
     words = list(re.finditer(r"[^\W_]+", parsed.text))
     if difference.text_encoder_tuned is None or not words:
         raise InputError("--prompt needs some words, and two models that have a text encoder.")
+    if not difference.first.has_unet:
+        raise InputError("--prompt is for SD 1.x, SD 2.x and SDXL. Leave it out.")
     hardware = device.choose(precision=device.Precision.FP32)  # half would drown small moves
     embedded = []
     for model in (difference.first, difference.second):
-        encoder = load_text_encoder(replace(model, files=families.folder_files(model)), hardware)
+        encoder = load_text_encoder(replace(model, files=configs.folder_files(model)), hardware)
         embedded.append(encoder.embed(parsed, parsed).tokens[1].cpu())
     mask = encoder.token_mask(parsed, [word.span() for word in words], len(embedded[0]))
     moves = mask @ relative_move(*embedded) / mask.sum(1)

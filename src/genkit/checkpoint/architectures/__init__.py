@@ -10,16 +10,22 @@ from genkit.checkpoint.architectures.sd1 import SD1
 from genkit.checkpoint.architectures.sd2 import SD2
 from genkit.checkpoint.architectures.sd3 import SD3
 from genkit.checkpoint.architectures.sdxl import REFINER, SDXL
+from genkit.checkpoint.architectures.unet import UNetArchitecture
 from genkit.checkpoint.architectures.z_image import Z_IMAGE
 
-__all__ = ["Architecture", "for_pipeline", "recognise"]
+__all__ = ["REFINER", "SD1", "SD2", "SDXL", "Architecture", "for_pipeline", "recognise"]
 
-FAMILIES = (SD1, SD2, SDXL, REFINER, SD3, FLUX1, FLUX2, QWEN_IMAGE, Z_IMAGE)
+UNETS = (SD1, SD2, SDXL, REFINER)
+FAMILIES = (*UNETS, SD3, FLUX1, FLUX2, QWEN_IMAGE, Z_IMAGE)
+
+# What can be done without knowing the family: roles from prefixes, and blocks from numbered keys.
+OTHER_UNET = UNetArchitecture(name="unet", title="custom Stable Diffusion")
+OTHER_TRANSFORMER = Architecture(name="transformer", title="transformer of an unknown family")
 
 
 def recognise(keys_and_shapes: Shapes) -> Architecture | None:
     """The family of a bare denoiser under any prefix, or of an all-in-one file."""
-    return next((f for f in FAMILIES if f.prefix_in(keys_and_shapes) is not None), None)
+    return next((family for family in FAMILIES if family.locate(keys_and_shapes)), None)
 
 
 def for_pipeline(class_name: str) -> Architecture | None:
