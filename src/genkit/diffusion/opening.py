@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from genkit.checkpoint import families, kinds, lora, prediction
+from genkit.checkpoint import architectures, configs, families, kinds, lora, prediction
 from genkit.checkpoint.model import (
     MODEL_INDEX,
     TEXT_ENCODERS,
@@ -27,7 +27,7 @@ def open_model(choice: ModelChoice, default: str = DEFAULT_MODEL) -> Checkpoint:
 
 def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
     """The checkpoint with all its configs and the chosen LoRAs."""
-    if not checkpoint.is_diffusion:
+    if not checkpoint.has_unet:
         kind = kinds.kind_of(checkpoint)
         what = f"a {kind}, " if kind in (kinds.LORA, kinds.TEXTUAL_INVERSION) else ""
         advice = "Give it to --lora." if kind == kinds.LORA else "Try --model mini."
@@ -38,7 +38,7 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
             "sample. Use a model that predicts noise or v."
         )
     checkpoint = prediction.overridden(checkpoint, choice.prediction)
-    checkpoint = replace(checkpoint, files=families.folder_files(checkpoint))
+    checkpoint = replace(checkpoint, files=configs.folder_files(checkpoint))
     _require_text_to_image(checkpoint)
     index = checkpoint.config(MODEL_INDEX)
     optional = ["text_encoder_2", *([SAFETY_CHECKER] if choice.safety_checker else [])]
@@ -64,7 +64,7 @@ def require_size(checkpoint: Checkpoint, size: Size | None) -> None:
 
 def _require_text_to_image(checkpoint: Checkpoint) -> None:
     latent_channels = checkpoint.config(f"{VAE}/config.json").get("latent_channels", 4)
-    is_refiner = families.family_of(checkpoint) is families.Family.REFINER
+    is_refiner = families.family_of(checkpoint) is architectures.REFINER
     if is_refiner or families.input_channels(checkpoint) != latent_channels:
         raise InputError(
             f"{checkpoint.name} ({families.describe(checkpoint)}) edits pictures and cannot draw "

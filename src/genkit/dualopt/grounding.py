@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from genkit.checkpoint import families
+from genkit.checkpoint import architectures, families
 from genkit.checkpoint.model import UNET, Checkpoint, json_file
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.opening import open_model
@@ -16,7 +16,7 @@ def open_grounded(choice: ModelChoice, grounding: str | None = None) -> Checkpoi
     checkpoint = open_model(choice, default=grounding or DEFAULT_GROUNDING)
     if not grounding and families.is_gated(checkpoint):
         return graft(checkpoint, checkpoint)  # older configs do not say that they are gated
-    if not grounding and families.family_of(checkpoint) is not families.Family.SD1:
+    if not grounding and families.family_of(checkpoint) is not architectures.SD1:
         raise InputError(
             f"GLIGEN fits SD 1.x, and {checkpoint.name} is {families.describe(checkpoint)}. "
             "Use an SD 1.x model, or name layers that fit with --grounding."

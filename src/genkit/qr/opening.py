@@ -1,6 +1,6 @@
 """The ControlNet that goes with a model, checked from the headers."""
 
-from genkit.checkpoint import families
+from genkit.checkpoint import architectures, families
 from genkit.checkpoint.model import ROOT, Checkpoint
 from genkit.checkpoint.reading import RunsOn, open_checkpoint
 from genkit.diffusion.model_defaults import DEFAULTS_FILE, read_defaults
@@ -13,7 +13,7 @@ def open_controlnet(
 ) -> Checkpoint:
     """The named one, or else the model's own companion, or else QR Code Monster."""
     name = name or read_defaults(model).controlnet
-    if not name and families.family_of(model) is not families.Family.SD1:
+    if not name and families.family_of(model) is not architectures.SD1:
         raise InputError(
             f"QR Code Monster fits SD 1.x, and {model.name} is {families.describe(model)}. "
             "Name a ControlNet that fits with --controlnet."
