@@ -5,13 +5,16 @@ and grafted GLIGEN layers all load one way, with one copy of each weight in memo
 """
 
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import init_empty_weights
 from diffusers import AutoencoderKL
 
 from genkit.checkpoint.model import ROOT, VAE, Checkpoint
+from genkit.checkpoint.weight import Weight
 from genkit.runtime import progress
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import InputError
@@ -19,8 +22,13 @@ from genkit.runtime.errors import InputError
 _SMALLEST_TILE = 256
 
 
-def load_network(kind: Any, checkpoint: Checkpoint, component: str, hardware: Hardware) -> Any:
-    """The component as an instance of `kind`, frozen and on the device."""
+def load_network(
+    kind: Any, checkpoint: Checkpoint, component: str, hardware: Hardware, exact: bool = False
+) -> Any:
+    """The component as an instance of `kind`, frozen and on the device.
+
+    If `exact`, it may have no weight that the network has no place for.
+    """
     config = checkpoint.config(f"{component}/config.json") or checkpoint.config("config.json")
     if not config:
         raise InputError(f"{checkpoint.name} has no config.json for its {component}.")
@@ -32,23 +40,61 @@ def load_network(kind: Any, checkpoint: Checkpoint, component: str, hardware: Ha
     shapes = {key: tuple(tensor.shape) for key, tensor in network.state_dict().items()}
     weights = {_own_key(key, shapes): w for key, w in checkpoint.component(component).items()}
     wrong = [key for key in shapes if key not in weights or weights[key].shape != shapes[key]]
+    spare = [key for key in weights if exact and key not in shapes]
+    _require_fit(checkpoint, component, wrong + spare)
+    label = checkpoint.name if component == ROOT else component
+    in_fp32 = getattr(network, "_keep_in_fp32_modules", None) or ()
+    state = _read(label, {key: weights[key] for key in shapes}, hardware, in_fp32)
+    network.load_state_dict(state, assign=True)
+    return network.to(hardware.device).eval().requires_grad_(False)
+
+
+def load_pretrained(kind: Any, checkpoint: Checkpoint, component: str, hardware: Hardware) -> Any:
+    """A transformers network by that library's loader, which knows its tied and renamed weights."""
+    network, report = kind.from_pretrained(
+        None,
+        config=kind.config_class.from_dict(_without_code(checkpoint, f"{component}/config.json")),
+        state_dict=_read(component, checkpoint.component(component), hardware.on_host()),
+        dtype=hardware.dtype,
+        ignore_mismatched_sizes=True,  # so that they are reported
+        output_loading_info=True,
+    )
+    # An encoder's file may leave out the language model's head, whose output is not used.
+    missing = [key for key in report["missing_keys"] if not key.startswith("lm_head.")]
+    _require_fit(
+        checkpoint, component, sorted([*missing, *(m[0] for m in report["mismatched_keys"])])
+    )
+    return network.to(hardware.device).eval().requires_grad_(False)
+
+
+def _without_code(checkpoint: Checkpoint, path: str) -> dict[str, Any]:
+    """The config without the entries that can name code on the hub."""
+    config = checkpoint.config(path)
+    return {k: v for k, v in config.items() if not k.endswith(("_implementation", "auto_map"))}
+
+
+def _require_fit(checkpoint: Checkpoint, component: str, wrong: list[str]) -> None:
     if wrong:
         raise InputError(
             f"The {component} of {checkpoint.name} does not fit its config: {progress.some(wrong)} "
-            "missing or of another shape. Download it again."
+            "missing, unexpected or of another shape. Download it again."
         )
+
+
+def _read(
+    label: str, weights: dict[str, Weight], hardware: Hardware, in_fp32: Collection[str] = ()
+) -> dict[str, torch.Tensor]:
     state = {}
-    with progress.task(
-        f"Loading {checkpoint.name if component == ROOT else component}",
-        sum(weights[key].size for key in shapes),
-    ) as advance:
-        for key in shapes:
-            tensor = weights[key].read()
-            layout = {"memory_format": hardware.memory_format} if tensor.ndim == 4 else {}
-            state[key] = tensor.to(hardware.device, hardware.dtype, **layout)  # type: ignore[call-overload]
-            advance(weights[key].size)
-    network.load_state_dict(state, assign=True)
-    return network.to(hardware.device).eval().requires_grad_(False)
+    with progress.task(f"Loading {label}", sum(w.size for w in weights.values())) as advance:
+        for key, weight in weights.items():
+            tensor = weight.read()
+            dtype = torch.float32 if set(key.split(".")) & set(in_fp32) else hardware.dtype
+            layout = hardware.memory_format if tensor.ndim == 4 else torch.preserve_format
+            state[key] = tensor.to(
+                hardware.device, dtype if weight.is_float else None, memory_format=layout
+            )
+            advance(weight.size)
+    return state
 
 
 def refill(network: Any, checkpoint: Checkpoint, component: str) -> None:
@@ -58,14 +104,14 @@ def refill(network: Any, checkpoint: Checkpoint, component: str) -> None:
 
 
 def load_processor(kind: Any, checkpoint: Checkpoint, component: str) -> Any:
-    """A tokenizer or an image processor."""
+    """A tokenizer, an image processor or a scheduler."""
     files = {p: file for p, file in checkpoint.files.items() if p.startswith(f"{component}/")}
     if not files:
         raise InputError(f"{checkpoint.name} has no {component} folder. Download it again.")
     with tempfile.TemporaryDirectory() as folder:
         for path, content in files.items():
             Path(folder, Path(path).name).write_bytes(content())
-        return kind.from_pretrained(folder)
+        return kind.from_pretrained(folder, trust_remote_code=False)
 
 
 def _own_key(key: str, known: dict[str, Any]) -> str:

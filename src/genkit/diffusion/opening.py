@@ -2,22 +2,33 @@
 
 from dataclasses import replace
 
-from genkit.checkpoint import families, kinds, lora, prediction
+from genkit.checkpoint import architectures, configs, families, kinds, lora, prediction
 from genkit.checkpoint.model import (
     MODEL_INDEX,
     TEXT_ENCODERS,
+    TRANSFORMER,
     UNET,
     VAE,
     Checkpoint,
+    Layout,
     OtherPrediction,
 )
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.unread import with_unread_finite
+from genkit.diffusion.backbones import names_a_pipeline
+from genkit.diffusion.backbones.family import FlowFamily, PipelineFamily
+from genkit.diffusion.backbones.other import only_from_text
 from genkit.diffusion.init_image import read_init_image
-from genkit.diffusion.settings import DEFAULT_MODEL, InitImage, ModelChoice, Sampling, Size
+from genkit.diffusion.pipeline_opening import flow_architecture, open_pipeline, peek
+from genkit.diffusion.settings import (
+    DEFAULT_MODEL,
+    SAFETY_CHECKER,
+    InitImage,
+    ModelChoice,
+    Sampling,
+    Size,
+)
 from genkit.runtime.errors import InputError
-
-SAFETY_CHECKER = "safety_checker"
 
 OpenedModel = Checkpoint
 
@@ -27,7 +38,25 @@ def check_generation(
 ) -> OpenedModel:
     """Open a model of any family, having refused all that can be before its weights are fetched."""
     has_mask = bool(init_image and read_init_image(init_image)[1])
-    checkpoint = open_model(choice, has_mask=has_mask)
+    name = choice.name or DEFAULT_MODEL
+    model = peek(name)
+
+    def check(family: PipelineFamily) -> None:
+        family.plan(sampling)
+        if init_image and not isinstance(family, FlowFamily):
+            raise only_from_text(model.name)
+
+    if names_a_pipeline(model) or flow_architecture(model):
+        return open_pipeline(name, model, choice, check)
+    if model.denoiser == TRANSFORMER:
+        raise InputError(
+            f"{model.name} is a transformer of a family that genkit does not know as a single "
+            "file. Give --model its diffusers folder or hub id."
+        )
+    if model.layout is Layout.FILE:
+        checkpoint = runnable(model, choice, has_mask)
+    else:
+        checkpoint = open_model(choice, has_mask=has_mask)
     require_size(checkpoint, sampling.size)
     return checkpoint
 
@@ -43,10 +72,20 @@ def open_model(
 
 def runnable(checkpoint: Checkpoint, choice: ModelChoice, has_mask: bool = False) -> Checkpoint:
     """The checkpoint with all its configs and the chosen LoRAs."""
-    if not checkpoint.is_diffusion:
+    if names_a_pipeline(checkpoint) or checkpoint.denoiser == TRANSFORMER:
+        raise InputError(
+            f"{checkpoint.name} is not a Stable Diffusion U-Net model, which this needs. Use "
+            "SD 1.x, SD 2.x or SDXL; `genkit generate` draws with the others."
+        )
+    if choice.components:
+        raise InputError(
+            f"--component is not for U-Net models such as {checkpoint.name}. Use `genkit merge "
+            "--vae-from` or `--clip-from`."
+        )
+    if not checkpoint.has_unet:
         kind = kinds.kind_of(checkpoint)
         what = f"a {kind}, " if kind in (kinds.LORA, kinds.TEXTUAL_INVERSION) else ""
-        advice = "Give it to --lora." if kind == kinds.LORA else "Try --model mini."
+        advice = "Give it to --lora." if kind == kinds.LORA else "Give --model a whole model."
         raise InputError(f"{checkpoint.name} is {what}not a Stable Diffusion model. {advice}")
     if isinstance(checkpoint.prediction, OtherPrediction):
         raise InputError(
@@ -54,7 +93,7 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice, has_mask: bool = False
             "sample. Use a model that predicts noise or v."
         )
     checkpoint = prediction.overridden(checkpoint, choice.prediction)
-    checkpoint = replace(checkpoint, files=families.folder_files(checkpoint))
+    checkpoint = replace(checkpoint, files=configs.folder_files(checkpoint))
     _require_inputs(checkpoint, has_mask)
     index = checkpoint.config(MODEL_INDEX)
     optional = ["text_encoder_2", *([SAFETY_CHECKER] if choice.safety_checker else [])]
@@ -83,7 +122,7 @@ def _require_inputs(checkpoint: Checkpoint, has_mask: bool) -> None:
     latent_channels = checkpoint.config(f"{VAE}/config.json").get("latent_channels", 4)
     channels = families.input_channels(checkpoint)
     inpaints = channels == 2 * latent_channels + 1
-    is_refiner = families.family_of(checkpoint) is families.Family.REFINER
+    is_refiner = families.family_of(checkpoint) is architectures.REFINER
     if is_refiner or not (channels == latent_channels or (inpaints and has_mask)):
         advice = "Give `genkit generate` --image and --mask, or use" if inpaints else "Use"
         raise InputError(

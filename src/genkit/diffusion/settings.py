@@ -15,6 +15,7 @@ from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError, require_range
 
 DEFAULT_MODEL = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+SAFETY_CHECKER = "safety_checker"  # the component
 MOST_STEPS = 500
 SMALLEST_SIDE, LARGEST_SIDE = 32, 8192
 _LARGEST_DRAWN = 4096
