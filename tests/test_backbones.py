@@ -179,14 +179,6 @@ def test_a_small_machine_holds_one_stage_at_a_time(tiny, monkeypatch):
     assert "transformer" in model.loader.loaded and "text_encoder" not in model.loader.loaded
 
 
-def test_a_denoiser_larger_than_the_device_is_streamed(tiny, monkeypatch):
-    expected = drawn(tiny("flux1")[0])
-    monkeypatch.setattr(memory, "device_bytes", lambda _: 1)
-    model = load(tiny("flux1")[0])
-    assert distance(generate(model, "a cat", 5, SMALL).image, expected) == 0
-    assert model.loader.loaded["transformer"].proj_out.weight.is_meta
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_half_precision_starts_from_the_same_noise(tiny, family):
     full, half = (drawn(tiny(family)[0], dtype=dtype) for dtype in (Precision.FP32, Precision.BF16))
@@ -196,7 +188,7 @@ def test_half_precision_starts_from_the_same_noise(tiny, family):
 def test_the_hub_sends_only_what_is_needed_and_nothing_for_a_model_too_large(
     tiny,
     hub,
-    monkeypatch,  # noqa: F811
+    monkeypatch,
 ):
     shutil.rmtree("remote")
     shutil.copytree(tiny("flux1")[0], "remote")

@@ -84,6 +84,9 @@ def flux2(is_distilled=False):
         num_attention_heads=2, joint_attention_dim=3 * WIDTH, axes_dims_rope=(4, 4, 4, 4),
         guidance_embeds=False,
     )  # fmt: skip
+    for name, weight in transformer.named_parameters():
+        if "modulation" in name:  # or its gates would all but close every block
+            torch.nn.init.normal_(weight)
     autoencoder = vae(diffusers.AutoencoderKLFlux2)
     autoencoder.bn.running_mean.normal_()
     autoencoder.bn.running_var.uniform_(0.5, 2)

@@ -16,8 +16,6 @@ from genkit.checkpoint.model import (
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.unread import with_unread_finite
 from genkit.diffusion.backbones import names_a_pipeline
-from genkit.diffusion.backbones.family import FlowFamily, PipelineFamily
-from genkit.diffusion.backbones.other import only_from_text
 from genkit.diffusion.init_image import read_init_image
 from genkit.diffusion.pipeline_opening import flow_architecture, open_pipeline, peek
 from genkit.diffusion.settings import (
@@ -40,14 +38,8 @@ def check_generation(
     has_mask = bool(init_image and read_init_image(init_image)[1])
     name = choice.name or DEFAULT_MODEL
     model = peek(name)
-
-    def check(family: PipelineFamily) -> None:
-        family.plan(sampling)
-        if init_image and not isinstance(family, FlowFamily):
-            raise only_from_text(model.name)
-
     if names_a_pipeline(model) or flow_architecture(model):
-        return open_pipeline(name, model, choice, check)
+        return open_pipeline(name, model, choice, sampling, from_image=bool(init_image))
     if model.denoiser == TRANSFORMER:
         raise InputError(
             f"{model.name} is a transformer of a family that genkit does not know as a single "

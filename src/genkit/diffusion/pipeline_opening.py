@@ -1,7 +1,7 @@
 """Gathering a pipeline's configs and weights from a folder, or from a single file and the
 components named with it. The configs come first, so that a job is refused before its download."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,8 +19,14 @@ from genkit.checkpoint.model import (
 from genkit.checkpoint.reading import open_checkpoint, read_file
 from genkit.checkpoint.single_file import unpack_vae
 from genkit.diffusion.backbones import FLOW_FAMILIES, family_for
-from genkit.diffusion.backbones.family import PipelineFamily, component_classes, network_names
-from genkit.diffusion.settings import SAFETY_CHECKER, ModelChoice
+from genkit.diffusion.backbones.family import (
+    FlowFamily,
+    PipelineFamily,
+    component_classes,
+    network_names,
+)
+from genkit.diffusion.backbones.other import only_from_text
+from genkit.diffusion.settings import SAFETY_CHECKER, ModelChoice, Sampling
 from genkit.runtime import memory, models, progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.provenance import Origin
@@ -45,9 +51,9 @@ def flow_architecture(single_file: Checkpoint) -> str | None:
 
 
 def open_pipeline(
-    name: str, model: Checkpoint, choice: ModelChoice, check: Callable[[PipelineFamily], object]
+    name: str, model: Checkpoint, choice: ModelChoice, sampling: Sampling, from_image: bool = False
 ) -> Checkpoint:
-    """`model` is what `peek(name)` gave, or a merge. `check` may refuse it by its configs."""
+    """`model` is what `peek(name)` gave, or a merge."""
     named = dict(choice.components)
     if len(named) < len(choice.components):
         raise InputError("--component names one component twice. Give each once.")
@@ -60,7 +66,9 @@ def open_pipeline(
     if not choice.safety_checker:
         configs = _without(configs, SAFETY_CHECKER)
     family = family_for(configs)
-    check(family)
+    family.plan(sampling)
+    if from_image and not isinstance(family, FlowFamily):
+        raise only_from_text(model.name)
 
     elsewhere = [n for n in network_names(configs) if n in named or n not in model.components]
     if not base and (missing := [n for n in elsewhere if n not in named]):

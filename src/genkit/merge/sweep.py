@@ -10,19 +10,21 @@ from PIL import Image, ImageDraw
 
 from genkit.checkpoint.model import Checkpoint
 from genkit.checkpoint.weight import Weight
-from genkit.diffusion.opening import runnable
+from genkit.diffusion.backbones import names_a_pipeline, pipeline_backbone
+from genkit.diffusion.opening import require_size, runnable
+from genkit.diffusion.pipeline_opening import flow_architecture, open_pipeline
 from genkit.diffusion.settings import ModelChoice, Sampling, Size
 from genkit.merge.inputs import open_inputs
 from genkit.merge.matching import Part
 from genkit.merge.plan import merge
 from genkit.merge.settings import MergeSettings, parse_numbers
-from genkit.runtime import models, progress
+from genkit.runtime import memory, models, progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import Picture
 from genkit.runtime.sheet import font, labelled_grid
 
 if TYPE_CHECKING:
-    from genkit.diffusion.model import Model
+    from genkit.diffusion.backbones.base import Backbone
 
 MOST_VALUES = 16
 _AXES = (Part.UNET, Part.CLIP, Part.VAE)
@@ -50,7 +52,10 @@ class Axis:
 
 
 class Sweep:
-    """Checked from the headers when it is made. Each cell is `merge`, then `generate`."""
+    """Checked from the headers when it is made. Each cell is `merge`, then `generate`.
+
+    `sampling` is only checked here; `draw` takes it too.
+    """
 
     def __init__(
         self,
@@ -58,6 +63,7 @@ class Sweep:
         settings: MergeSettings,
         choice: ModelChoice,
         axes: Sequence[Axis],
+        sampling: Sampling | None = None,
     ) -> None:
         parts = [axis.part for axis in axes]
         if len(set(parts)) < len(parts) or any(
@@ -72,12 +78,24 @@ class Sweep:
             named: dict[str, Any] = dict(zip(parts, ratios, strict=True))
             self._cells[ratios] = replace(settings, ratios=replace(settings.ratios, **named))
         some = next(iter(self._cells.values()))
-        self.inputs = open_inputs(names, some).changed(_read_once)
+        self._first_name, self._sampling = names[0], sampling or Sampling()
+        self.inputs = open_inputs(names, some)
+        first = self.inputs.models[0]
+        self._is_pipeline = names_a_pipeline(first) or bool(flow_architecture(first))
+        if not self._is_pipeline:  # two transformers would not fit in memory beside their merge
+            self.inputs = self.inputs.changed(_read_once)
         self._merged(some)
 
     def _merged(self, settings: MergeSettings) -> tuple[Checkpoint, dict[Part, float]]:
         merged = merge(self.inputs, settings)
-        return runnable(merged.checkpoint, self._choice), merged.shares.by_part
+        if self._is_pipeline:
+            checkpoint = open_pipeline(
+                self._first_name, merged.checkpoint, self._choice, self._sampling
+            )
+        else:
+            checkpoint = runnable(merged.checkpoint, self._choice)
+            require_size(checkpoint, self._sampling.size)
+        return checkpoint, merged.shares.by_part
 
     def draw(self, prompt: str, seed: int, sampling: Sampling) -> Picture:
         from genkit.diffusion.generate import sampling_recipe
@@ -115,32 +133,30 @@ class Sweep:
 
     def _pictures(
         self, prompt: str, seed: int, sampling: Sampling
-    ) -> "Iterator[tuple[tuple[float, ...], Image.Image | None, Model]]":
-        """In the order that blends the U-Net least often, and denoises once for every VAE.
-
-        A flagged picture is None.
-        """
-        from genkit.diffusion.loop import denoise, plain_predictor
+    ) -> "Iterator[tuple[tuple[float, ...], Image.Image | None, Backbone]]":
+        """In the order that blends the denoiser least often. A flagged picture is None."""
         from genkit.diffusion.model import Model
         from genkit.diffusion.safety import FlaggedError
 
         merges = {ratios: self._merged(settings) for ratios, settings in self._cells.items()}
-        model, loaded, latents = None, {}, None
+        model: Backbone | None = None
+        loaded, latents = {}, None
         for ratios in sorted(merges, key=lambda cell: [*merges[cell][1].values()]):
             checkpoint, wanted = merges[ratios]
             changed = {part for part in _AXES if not model or loaded.get(part) != wanted.get(part)}
-            if model is None:
-                model = Model.load(self._choice, checkpoint)
-            else:
+            if self._is_pipeline:
+                model = pipeline_backbone(self._choice, checkpoint)
+                memory.release(
+                    model.hardware
+                )  # of the last cell's; this one has loaded nothing yet
+            elif isinstance(model, Model):
                 model = model.reloaded(checkpoint, changed)
+            else:
+                model = Model.load(self._choice, checkpoint)
             loaded = wanted
-            if latents is None or changed - {Part.VAE}:
-                plan = model.plan(sampling)
-                predictor = plain_predictor(
-                    model, model.embed(prompt, plan.negative), plan.guidance
-                )
-                latents = denoise(model, predictor, plan, seed)
             try:
+                if latents is None or changed - {Part.VAE} or not model.exposes_latents:
+                    latents = model.sample(prompt, model.plan(sampling), seed)
                 image = model.decode_image(latents)
             except FlaggedError:
                 image = None

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from genkit.checkpoint.model import ROOT, Checkpoint
 from genkit.diffusion import speed
-from genkit.diffusion.backbones.base import Start
+from genkit.diffusion.backbones.base import Backbone, Start
 from genkit.diffusion.generate import sampling_recipe
 from genkit.diffusion.loop import Predictor, denoise
 from genkit.diffusion.model import Model
@@ -23,10 +23,10 @@ from genkit.diffusion.text import Conditioning
 from genkit.qr import symbol as symbols
 from genkit.qr.finishing import finish
 from genkit.qr.grid import Grid
-from genkit.qr.guidance import Guided, controlled, misread
+from genkit.qr.guidance import Guided, controlled, misread, towards_symbol
 from genkit.qr.masks import read_mask
 from genkit.qr.master import Master
-from genkit.qr.opening import scanning_weight_for
+from genkit.qr.opening import NO_CONTROLNET, require_controlnet_free, scanning_weight_for
 from genkit.qr.page import Page
 from genkit.qr.print_file import PrintFile
 from genkit.qr.saliency import saliency
@@ -40,6 +40,7 @@ from genkit.runtime.recipe import Picture, describe_input
 
 _STEPS = 40
 _CONTROL_SCALE = 1.35
+_X0_SCALE = 1.0
 _SMALLEST_VERSION = 3
 _MODULES_ACROSS = 32  # of a model's own size: 16 pixels each in SD 1, as QR Code Monster likes
 _PIXELS_TO_PROJECT_ON = 16  # for each module; a smaller picture is enlarged
@@ -59,12 +60,13 @@ class Painting:
 
 
 class Painter:
-    def __init__(self, model: Model, controlnet: Checkpoint) -> None:
-        self.model, self._controlnet_name = model, controlnet.name
-        self._files = model.files + controlnet.describe_files()
-        self._scanning_weight = scanning_weight_for(controlnet)
+    """Without a `controlnet`, it steers through x₀ alone, which works on every backbone."""
+
+    def __init__(self, model: Backbone, controlnet: Checkpoint | None) -> None:
+        self.model, self._checkpoint = model, controlnet
+        self._files = model.files + (controlnet.describe_files() if controlnet else [])
         setup = model.hardware, model.choice.compiled
-        self.controlnet: Any = cache.get_or_load(
+        self.controlnet: Any = controlnet and cache.get_or_load(
             "controlnet",
             (controlnet.identity, setup),
             lambda: speed.tuned(
@@ -114,9 +116,9 @@ class Painter:
             model_files=self._files,
             payload=payload,
             keep=keep and describe_input(keep),
-            controlnet=self._controlnet_name,
+            controlnet=self._checkpoint.name if self._checkpoint else NO_CONTROLNET,
             code=asdict(code),
-            guidance=asdict(self._settled(guidance)) | {"kernel_sum": KERNEL_SUM},
+            guidance=asdict(self._with_defaults(guidance)) | {"kernel_sum": KERNEL_SUM},
             module_errors=round(painting.module_errors, 4),
             **finished.describe(),
         )
@@ -131,25 +133,32 @@ class Painter:
         code: CodeSettings,
         guidance: Guidance,
     ) -> Painting:
-        model, guidance = self.model, self._settled(guidance)
+        model, guidance = self.model, self._with_defaults(guidance)
         symbol = first_symbol(payload, code)
         size, grid = canvas_for(model, sampling.size, symbol.side)
         plan = model.plan(replace(sampling, size=size), _STEPS, Sampler.DDIM)
-        text = model.embed(prompt, plan.negative)
 
-        predictor = self.predictor(text, plan, grid, symbol, guidance)
-        if guidance.method is Method.SRG:
-            predictor = Guided(model, predictor, grid, symbol, guidance)
-        latents = denoise(model, predictor, plan, seed)
+        def sample(symbol: Symbol, start: Start | None = None) -> Tensor:
+            if not self.controlnet:
+                edit = towards_symbol(model, grid, symbol, self._scale(guidance))
+                return model.sample(prompt, plan, seed, start, edit)
+            assert isinstance(model, Model)
+            predictor = self.predictor(
+                model.embed(prompt, plan.negative), plan, grid, symbol, guidance
+            )
+            if start or guidance.method is Method.SRG:
+                reference = start.latents if start else None
+                predictor = Guided(model, predictor, grid, symbol, guidance, reference)
+            return denoise(model, predictor, plan, seed, start)
+
+        latents = sample(symbol)
         with torch.no_grad():
             first_stage = to_image(model.decode(latents))
         if guidance.method is Method.SRPG:
             salient = saliency(first_stage)
             found = search(payload, first_stage, salient, lambda _: grid, [symbol.version], code)
             symbol = found[0].symbol
-            predictor = self.predictor(text, plan, grid, symbol, guidance)
-            predictor = Guided(model, predictor, grid, symbol, guidance, reference=latents)
-            latents = denoise(model, predictor, plan, seed, Start(latents, guidance.strength))
+            latents = sample(symbol, Start(latents, guidance.strength))
         image = model.decode_image(latents)
         errors = float(misread(from_image(image), grid, symbol).mean())
         return Painting(image, first_stage, grid, symbol, plan, errors)
@@ -158,18 +167,23 @@ class Painter:
         self, text: Conditioning, plan: Plan, grid: Grid, symbol: Symbol, guidance: Guidance
     ) -> Predictor:
         """The ControlNet and the U-Net, shown the symbol."""
-        control, scale = _control_picture(plan.size, grid, symbol), self._scale(guidance)
+        assert isinstance(self.model, Model)
+        control, scale = _control_image(plan.size, grid, symbol), self._scale(guidance)
         return controlled(self.model, self.controlnet, text, control, scale, plan.guidance)
 
-    def _settled(self, guidance: Guidance) -> Guidance:
+    def _with_defaults(self, guidance: Guidance) -> Guidance:
         """With nothing left to the models' own defaults."""
-        if guidance.scanning_weight is None and guidance.method is not Method.CONTROLNET:
-            guidance = replace(guidance, scanning_weight=self._scanning_weight)
+        if not self._checkpoint:
+            require_controlnet_free(guidance)
+        elif guidance.scanning_weight is None and guidance.method is not Method.CONTROLNET:
+            guidance = replace(guidance, scanning_weight=scanning_weight_for(self._checkpoint))
         return replace(guidance, control_scale=self._scale(guidance))
 
     def _scale(self, guidance: Guidance) -> float:
         if guidance.control_scale is not None:
             return guidance.control_scale
+        if not self.controlnet:
+            return _X0_SCALE
         return self.model.defaults.control_scale or _CONTROL_SCALE
 
 
@@ -196,11 +210,11 @@ def first_symbol(payload: str, code: CodeSettings) -> Symbol:
     return min(masked, key=lambda one: abs(one.dark.mean() - 0.5))
 
 
-def canvas_for(model: Model, size: Size | None, side: int) -> tuple[Size, Grid]:
+def canvas_for(model: Backbone, size: Size | None, side: int) -> tuple[Size, Grid]:
     """Whole pixels to a module, and modules in step with the latents."""
 
     def holding(module: int) -> int:
-        return -(-module * (side + 2) // model.vae_scale_factor) * model.vae_scale_factor
+        return -(-module * (side + 2) // model.size_multiple) * model.size_multiple
 
     if size is None:
         # A long text gets a larger picture, and past twice the model's size, smaller modules.
@@ -215,7 +229,7 @@ def canvas_for(model: Model, size: Size | None, side: int) -> tuple[Size, Grid]:
     return size, Grid(x, y, module, module, side)
 
 
-def _control_picture(size: Size, grid: Grid, symbol: Symbol) -> Tensor:
+def _control_image(size: Size, grid: Grid, symbol: Symbol) -> Tensor:
     canvas = Image.new("RGB", size, (_SURROUND,) * 3)
     module, corner = int(grid.width), grid.grown(1)
     # A light ring belongs around the finders; elsewhere the picture may run on.

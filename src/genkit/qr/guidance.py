@@ -1,4 +1,4 @@
-"""Noise predictors that draw a picture under a QR symbol: ControlNet, and guidance on top of it."""
+"""Drawing under a QR symbol: a ControlNet, loss guidance on top of it, or edits of x₀ alone."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from genkit.diffusion.backbones.base import Backbone, EditX0
 from genkit.diffusion.loop import Predictor, Step, classifier_free_guidance
 from genkit.diffusion.model import Model
 from genkit.diffusion.text import Conditioning
@@ -20,8 +22,10 @@ from genkit.qr.settings import SCANNING_WEIGHT, Guidance
 from genkit.qr.structure import Bits, Role
 from genkit.qr.symbol import Symbol
 
+_STEERED_SHARE = 0.8  # of the steps; the rest blend the modules into the picture
+
 # Decodes latents to pixels, and gives the features that the perceptual term compares.
-Perceiver = Callable[[Model, Tensor], tuple[Tensor, list[Tensor]]]
+FeatureExtractor = Callable[[Model, Tensor], tuple[Tensor, list[Tensor]]]
 
 
 def controlled(
@@ -104,20 +108,20 @@ class Guided:
     symbol: Symbol
     settings: Guidance
     reference: Tensor | None = None  # the first stage's latents; without them this is SRG
-    perceive: Perceiver = decoder_features
+    extract_features: FeatureExtractor = decoder_features
     _reference_features: list[Tensor] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         if self.reference is not None and self.settings.perceptual_weight:
             with torch.no_grad():
-                self._reference_features = self.perceive(self.model, self.reference)[1]
+                self._reference_features = self.extract_features(self.model, self.reference)[1]
 
     @torch.enable_grad()
     def __call__(self, latents: Tensor, step: Step) -> Tensor:
         latents = latents.detach().requires_grad_()
         prediction = self.base(latents, step)
-        clean = step.pred_x0(latents, prediction)
-        pixels, features = self.perceive(self.model, clean)
+        x0 = step.pred_x0(latents, prediction)
+        pixels, features = self.extract_features(self.model, x0)
         wrong = misread(pixels, self.grid, self.symbol)
         if self.symbol.correctable(wrong) and not wrong[self.symbol.roles != Role.DATA].any():
             return prediction.detach()
@@ -129,6 +133,28 @@ class Guided:
             distance = loss.perceptual_loss(features, self._reference_features)
             total = total + self.settings.perceptual_weight * distance
         (gradient,) = torch.autograd.grad(total, latents)
-        # The same shift of ε, written as a shift of x̂ so that it holds for v-prediction too.
+        # The same shift of ε, written as a shift of x₀ so that it holds for v-prediction too.
         shift = (1 - step.alpha) / math.sqrt(max(step.alpha, 1e-3)) * gradient
-        return step.prediction_for(latents.detach(), clean.detach() - shift)
+        return step.prediction_for(latents.detach(), x0.detach() - shift)
+
+
+def towards_symbol(model: Backbone, grid: Grid, symbol: Symbol, scale: float) -> EditX0:
+    """Without a ControlNet: lighten or darken each module of the decoded x₀ until it would read.
+
+    It needs no gradient, so `scale` means the same for every VAE.
+    """
+    light = torch.from_numpy(~symbol.dark).to(model.hardware.device)
+    x, y, module = int(grid.x), int(grid.y), int(grid.width)
+
+    def edit(x0: Tensor, done: float) -> Tensor:
+        if done > _STEERED_SHARE:
+            return x0
+        pixels = model.decode(x0).clamp(0, 1)
+        shortfall = loss.pixel_error(loss.centres(_modules(pixels, grid)), light) / 2
+        shift = torch.where(light, shortfall, -shortfall)[None, None]
+        corrected, side = pixels.clone(), module * grid.side
+        corrected[..., y : y + side, x : x + side] += F.interpolate(scale * shift, (side, side))
+        # The difference leaves out what a round trip through the VAE would lose.
+        return x0 + model.encode(corrected.clamp(0, 1)) - model.encode(pixels)
+
+    return edit

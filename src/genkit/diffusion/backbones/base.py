@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -44,6 +44,7 @@ class Backbone(ABC):
     hardware: Hardware
     defaults: ModelDefaults
     files: list[dict[str, Any]]  # with their fingerprints
+    exposes_latents: ClassVar[bool] = True  # if not, `sample` gives pixels, and cannot be steered
 
     @property
     @abstractmethod

@@ -133,6 +133,8 @@ class _SteeredEuler(FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
 class OpaqueBackbone(PipelineBackbone[OtherPipeline]):
     """We do not know this pipeline's latents, so its finished pixels stand in for them."""
 
+    exposes_latents = False
+
     def encode(self, pixels: Tensor) -> Tensor:
         raise only_from_text(self.name)
 
