@@ -18,10 +18,10 @@ from genkit.diffusion import loop, speed
 from genkit.diffusion.backbones.base import Backbone, EditX0, Start
 from genkit.diffusion.model_defaults import ModelDefaults, read_defaults
 from genkit.diffusion.networks import load_network, load_vae, refill
-from genkit.diffusion.opening import SAFETY_CHECKER, open_model
+from genkit.diffusion.opening import open_model
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.safety import SafetyChecker
-from genkit.diffusion.settings import ModelChoice, Plan, Sampler, Sampling, Size
+from genkit.diffusion.settings import SAFETY_CHECKER, ModelChoice, Plan, Sampler, Sampling, Size
 from genkit.diffusion.text import Conditioning, TextEncoder, load_text_encoder
 from genkit.runtime import cache, device, progress, seeds
 from genkit.runtime.errors import InputError

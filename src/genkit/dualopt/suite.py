@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from genkit.checkpoint.model import Checkpoint
-from genkit.diffusion.opening import SAFETY_CHECKER
-from genkit.diffusion.settings import ModelChoice, Sampling
+from genkit.diffusion.settings import SAFETY_CHECKER, ModelChoice, Sampling
 from genkit.dualopt import flagged
 from genkit.dualopt.grounding import open_grounded
 from genkit.dualopt.planners import rules

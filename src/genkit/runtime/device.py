@@ -22,6 +22,10 @@ class Precision(StrEnum):
     BF16 = "bf16"
 
     @property
+    def bytes(self) -> int:
+        return 4 if self is Precision.FP32 else 2
+
+    @property
     def torch_name(self) -> str:
         return {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}[self]
 
@@ -43,6 +47,11 @@ class Hardware:
         if self.precision is not Precision.FP16:
             return self
         return Hardware(self.device, Precision.BF16 if has_bf16(self.device) else Precision.FP32)
+
+    def on_host(self) -> Hardware:
+        import torch
+
+        return Hardware(torch.device("cpu"), self.precision)
 
     @property
     def memory_format(self) -> torch.memory_format:

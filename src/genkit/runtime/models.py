@@ -20,6 +20,7 @@ _DEFAULT_REPOSITORIES = {
     "stable-diffusion-v1-5/stable-diffusion-v1-5",
     "masterful/gligen-1-4-generation-text-box",
     "monster-labs/control_v1p_sd15_qrcode_monster",
+    "monster-labs/control_v1p_sdxl_qrcode_monster",
     "facebook/detr-resnet-50",
     "facebook/dinov2-small",
     "google/owlv2-base-patch16-ensemble",
@@ -82,6 +83,22 @@ def at_hand(name: str) -> Path | None:
     return place if any(f.suffix in WEIGHT_SUFFIXES and f.is_file() for f in files) else None
 
 
+def count_parameters(hub_id: str, chosen: FileChooser) -> int:
+    """Of some safetensors files on the hub, from their headers alone. 0 if it will not say."""
+    import huggingface_hub as hub
+
+    repository, inside = _split(hub_id)
+    try:
+        files = [inside / file for file in chosen(_below(_listing(repository), inside))]
+        headers = [
+            hub.parse_safetensors_file_metadata(repository, str(file), timeout=_HUB_TIMEOUT)
+            for file in files
+        ]
+    except Exception:  # fetching them will say what is wrong
+        return 0
+    return sum(sum(header.parameter_count.values()) for header in headers)
+
+
 def cache_folder() -> Path:
     from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -118,6 +135,17 @@ def _split(hub_id: str) -> tuple[str, PurePosixPath]:
     return f"{owner}/{repository}", PurePosixPath(*inside)
 
 
+def _listing(repository: str) -> list[PurePosixPath]:
+    import huggingface_hub as hub
+
+    siblings = hub.model_info(repository, timeout=_HUB_TIMEOUT).siblings or []
+    return [PurePosixPath(file.rfilename) for file in siblings]
+
+
+def _below(files: list[PurePosixPath], inside: PurePosixPath) -> list[str]:
+    return [str(file.relative_to(inside)) for file in files if file.is_relative_to(inside)]
+
+
 def _fetch(
     repository: str, inside: PurePosixPath, needed: FileChooser, beside: Collection[str]
 ) -> Path:
@@ -125,18 +153,16 @@ def _fetch(
 
     # The hub's client has no one base class for its failures.
     try:
-        listing = hub.model_info(repository, timeout=_HUB_TIMEOUT).siblings or []
+        files = _listing(repository)
     except Exception as error:
         cached = _cached(repository)
         if cached and (cached / inside).exists():
             return cached / inside
         raise _unfetchable(repository, error) from error
-    files = [PurePosixPath(file.rfilename) for file in listing]
-    below = [str(file.relative_to(inside)) for file in files if file.is_relative_to(inside)]
     if inside in files:
         wanted = [inside, *(f for f in files if f.parent == inside.parent and f.name in beside)]
     else:
-        wanted = [inside / file for file in needed(below)]
+        wanted = [inside / file for file in needed(_below(files, inside))]
     if not wanted:
         loose = [f"{repository}/{file}" for file in files if file.suffix in WEIGHT_SUFFIXES]
         hint = f" Name one of its files: {progress.some(loose, 2)}." if loose else ""
@@ -153,9 +179,11 @@ def _unfetchable(repository: str, error: Exception) -> GenkitError:
 
     kind = InputError if isinstance(error, RepositoryNotFoundError) else GenkitError
     reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    # Someone who named a model wants that one, not a toy.
+    offer = _OFFER if repository in _DEFAULT_REPOSITORIES else ""
     return kind(
         f"Cannot fetch {repository}, and it is not cached ({reason}). Check the name, your "
-        f"connection and `hf auth login`{_OFFER}."
+        f"connection and `hf auth login`{offer}."
     )
 
 
