@@ -9,6 +9,7 @@ from sd_parsers import ParserManager
 
 from genkit.runtime.models import BUILT_IN
 from genkit.runtime.recipe import Picture, describe_picture
+from tests import tiny_pipelines
 from tests.conftest import genkit
 from tests.people import GREEN, JUMPING, saved
 from tests.random_models import pixels
@@ -42,6 +43,7 @@ def inputs():
         "qrart --url=-x --image a.png --fit pad --scale 0.8 --at 0.4,0.6 --size 300 --level Q",
         f"qrart --url hello --prompt 'a turtle' {QUICK} --method srg --version 3",
         f"qrart --url hello --prompt 'a turtle' {QUICK} --method controlnet",
+        f"qrart --url hello --prompt 'a turtle' {QUICK} --controlnet none",
         "pose run a.png --pose b.png -m mini",
         "pose run a.png --pose walk -m mini --fps 3 -o walk.gif",
         "tryon run a.png --top b.png --hair b.png --over --order top,bottom -m mini --explain",
@@ -54,6 +56,18 @@ def test_every_command_replays_to_the_same_pixels(inputs, line):
     last = Path(again.records[-1]["output"])
     assert last != picture and pixels(last) == pixels(picture)
     assert "differ" not in again.err and again.records[-1]["identical"]
+
+
+def test_a_single_file_with_its_components_runs_in_a_batch_and_replays(inputs):
+    tiny_pipelines.saved(tiny_pipelines.flux1, Path("flux"))
+    shutil.copytree("flux/vae", "parts/own-vae")
+    parts = "--component base=flux --component vae=parts/own-vae"
+    model = "flux/transformer/diffusion_pytorch_model.safetensors"
+    line = f"generate cat -m {model} {parts} --steps 2 --size 32 --image a.png"
+    again = genkit("replay", genkit("batch", stdin=line).path, "--json")
+    assert again.record["identical"] and "no fingerprint" not in again.err
+    Path("parts/own-vae/diffusion_pytorch_model.safetensors").write_text("other")
+    genkit("replay", again.record["output"]).refused("own-vae has changed", "--component")
 
 
 def test_a_repair_and_a_map_replay(inputs):

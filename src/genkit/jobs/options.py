@@ -97,8 +97,8 @@ class Running(WithLoras, InPrecision, Predicting):
     component: list[ComponentName] | None = Option(
         MODEL, metavar="NAME=PATH", recipe=_components
     ).doc(
-        "Take the vae, text_encoder or another component from this file, folder or hub id. "
-        "May be repeated."
+        "For a transformer model: take its vae, text_encoder or another component from this "
+        "file, folder or hub id. base=PATH gives all that it lacks. May be repeated."
     )
     low_memory: bool = Option(MODEL, recipe="model.low_memory").doc(
         "Use less memory (VRAM), more slowly: CFG passes in turn, and a tiled VAE."
@@ -113,8 +113,6 @@ class Running(WithLoras, InPrecision, Predicting):
     @property
     def choice(self) -> ModelChoice:
         components = tuple(map(_component, self.component or ()))
-        if len(dict(components)) < len(components):
-            raise InputError("--component names one component twice. Give each once.")
         renamed = {"safety_checker": not self.no_safety_checker, "compiled": self.compile}
         return self.settings(ModelChoice, loras=self.loras, components=components, **renamed)
 

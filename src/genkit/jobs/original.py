@@ -7,12 +7,12 @@ from typing import Any
 from genkit.diffusion.settings import DEFAULT_MODEL
 from genkit.dualopt.settings import DEFAULT_GROUNDING
 from genkit.person import estimators, photos, posing, runs
-from genkit.qr.settings import DEFAULT_CONTROLNET
+from genkit.qr.opening import QR_MONSTERS
 from genkit.runtime import models, progress, provenance
 from genkit.runtime.recipe import Recipe, file_hash
 
 _TRUSTED = (
-    DEFAULT_MODEL, DEFAULT_GROUNDING, DEFAULT_CONTROLNET,
+    DEFAULT_MODEL, DEFAULT_GROUNDING, *QR_MONSTERS.values(),
     estimators.DETR, estimators.VITPOSE, estimators.SEGFORMER,
 )  # fmt: skip
 

@@ -3,7 +3,8 @@ import re
 from functools import partial
 from pathlib import Path
 
-from genkit.diffusion.opening import open_model, require_size
+from genkit.diffusion.backbones import load_backbone
+from genkit.diffusion.opening import check_generation
 from genkit.jobs.option import ModelName, Option
 from genkit.jobs.options import (
     MODEL,
@@ -21,7 +22,7 @@ from genkit.jobs.seeds import claim
 from genkit.qr.from_picture import PictureJob
 from genkit.qr.lengths import parse_margin, parse_width
 from genkit.qr.masks import read_mask
-from genkit.qr.opening import open_controlnet
+from genkit.qr.opening import NO_CONTROLNET, open_controlnet, require_controlnet_free
 from genkit.qr.repair import check_repair
 from genkit.qr.repair import repair as mend
 from genkit.qr.search import versions_for
@@ -88,13 +89,14 @@ def _centre(original: Original) -> object:
 
 def _scanning_weight(original: Original) -> object:
     guidance = original.recipe["guidance"]
+    weight = guidance["scanning_weight"]
     # Up to 0.2.0, the scanning loss's kernel summed to 1.
-    return guidance["scanning_weight"] / (1 if "kernel_sum" in guidance else KERNEL_SUM)
+    return weight if "kernel_sum" in guidance else weight / KERNEL_SUM
 
 
 def _controlnet(original: Original) -> str:
     name = original.recipe["controlnet"]
-    return "none" if name in (None, "none") else original.model(name)
+    return NO_CONTROLNET if name == NO_CONTROLNET else original.model(name)
 
 
 class QrArt(Choosing, Sampled, Writing):
@@ -239,15 +241,15 @@ class QrArt(Choosing, Sampled, Writing):
         if keep:
             read_mask(keep, sampling.size or (1, 1))
         choice, guidance = self.choice, self.settings(Guidance)
-        checkpoint = open_model(choice)
+        checkpoint = check_generation(choice, sampling)
         companion = open_controlnet(checkpoint, self.controlnet, (choice.device, choice.dtype))
-        require_size(checkpoint, sampling.size)
+        if not companion:
+            require_controlnet_free(guidance)
         yield targets.values()
 
-        from genkit.diffusion.model import Model
         from genkit.qr.from_prompt import Painter
 
-        painter = Painter(Model.cached(choice, checkpoint), companion)
+        painter = Painter(load_backbone(choice, checkpoint), companion)
         chosen = sampling, code, guidance, printing, keep
         self.save_each(targets, report, lambda seed: painter.qrart(words, url, seed, *chosen))
 

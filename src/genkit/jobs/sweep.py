@@ -38,6 +38,6 @@ class Sweep(Blending, Running, Sampled, Writing):
             *([sweep.Axis.parse("--y", self.y)] if self.y else []),
         ]
         targets = claim(self.destination, f"sweep {checked_prompt(self.prompt)}", self.seed)
-        grid = sweep.Sweep(self.models, settings, self.choice, axes)
+        grid = sweep.Sweep(self.models, settings, self.choice, axes, sampling)
         yield targets.values()
         self.save_each(targets, report, lambda seed: grid.draw(self.prompt, seed, sampling))

@@ -15,7 +15,7 @@ from genkit.qr.settings import DEFAULT_CONTROLNET, SCANNING_WEIGHT, Guidance, Me
 from genkit.runtime.errors import InputError
 
 NO_CONTROLNET = "none"
-_QR_MONSTERS = {
+QR_MONSTERS = {
     architectures.SD1: DEFAULT_CONTROLNET,
     architectures.SDXL: "monster-labs/control_v1p_sdxl_qrcode_monster",
 }
@@ -38,7 +38,7 @@ def open_controlnet(
             )
         return None
     name = name or read_defaults(model).controlnet
-    name = name or _QR_MONSTERS.get(families.architecture_of(model), NO_CONTROLNET)
+    name = name or QR_MONSTERS.get(families.architecture_of(model), NO_CONTROLNET)
     if name == NO_CONTROLNET:
         return None
     controlnet = open_checkpoint(name, runs_on=runs_on)
