@@ -100,7 +100,7 @@ def test_a_merge_is_written_when_it_is_saved():
         ({"steps": 2.5}, "whole number"),
         ({"steps": 0}, "between 1 and 500"),
         ({"low_memory": "no"}, "True or False"),
-        ({"negative": ["a", "b"]}, "takes text"),
+        ({"negative": Image.new("RGB", (4, 4))}, "takes text"),
         ({"image": "absent.png"}, "Cannot read"),
     ],
 )

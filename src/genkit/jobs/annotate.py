@@ -62,7 +62,7 @@ class Annotate(Estimating):
                         if not written:
                             raise
                         advice = "Writing only keypoints, as `--parser none` does."
-                        report.fail(GenkitError(f"{error} {advice}"))
+                        report.fail(type(error)(f"{error} {advice}"))
                         with_parses = False
                     _draw(path, written, estimators, drawings, self.force, report)
                 except InputError as error:

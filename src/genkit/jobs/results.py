@@ -14,7 +14,7 @@ from PIL import Image
 
 from genkit.checkpoint.reading import HEADERS
 from genkit.jobs.batch.inputs import Inputs
-from genkit.jobs.option import Option
+from genkit.jobs.option import ModelName, Option, PhotoPath
 from genkit.jobs.report import Report, known_cause
 from genkit.jobs.request import Request
 from genkit.jobs.scan import UnreadError
@@ -114,9 +114,11 @@ class PythonCall:
     def of(cls, kind: type[Request], values: dict[str, object]) -> "PythonCall":
         kind.require_known(values, keywords(kind))
         scratch = Scratch()
-        return cls(
-            kind(**{name: scratch.filed(one, name) for name, one in values.items()}), scratch
-        )
+        inputs = [
+            name for name in values if kind.options[name].kind in (Path, PhotoPath, ModelName)
+        ]
+        filed = {name: scratch.filed(values[name], name) for name in inputs}
+        return cls(kind(**values | filed), scratch)
 
     def run(self, writes: bool, **changes: object) -> Outcome:
         outcome = Outcome(writes=writes)
