@@ -12,23 +12,31 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
+from genkit.checkpoint import families, single_file
 from genkit.checkpoint.lora import Lora
+from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.backbones import family_for, load_backbone
 from genkit.diffusion.backbones.base import Start
 from genkit.diffusion.generate import generate
 from genkit.diffusion.opening import check_generation
 from genkit.diffusion.pixels import from_image
 from genkit.diffusion.settings import InitImage, ModelChoice, Sampler, Sampling, Size
+from genkit.merge import sweep
+from genkit.merge.settings import MergeSettings
+from genkit.qr.from_prompt import Painter
+from genkit.qr.opening import open_controlnet
+from genkit.qr.settings import CodeSettings, Guidance, Method
 from genkit.runtime import memory
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import GenkitError, InputError
-from tests import tiny_pipelines
+from tests import test_model_files, tiny_pipelines
 from tests.test_generate import distance
-from tests.test_model_files import hub  # noqa: F401
 
 FAMILIES = ["flux1", "flux2", "qwen_image", "z_image", "sd3"]
+hub = test_model_files.hub
+
 SMALL = Sampling(steps=3, size=Size(48, 32))
 
 
@@ -264,3 +272,69 @@ def test_a_lora_gives_what_diffusers_gives(tiny, family):
     save_file({k.replace("to_v", "to_w"): t for k, t in tensors.items()}, "other.safetensors")
     with pytest.raises(InputError, match="do not fit"):
         load(folder, loras=(Lora("other.safetensors"),))
+
+
+def write_single_file(folder, path, components):
+    """Under the original keys, and without configs, as such files are published."""
+    checkpoint = open_checkpoint(str(folder), components)
+    stored = single_file.pack(checkpoint, families.architecture_of(checkpoint))
+    save_file({key: weight.read().contiguous() for key, weight in stored.items()}, path)
+    return path
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_single_file_draws_what_its_folder_does(tiny, family):
+    folder = tiny(family)[0]
+    file = write_single_file(folder, "denoiser.safetensors", ["transformer"])
+    with pytest.raises(InputError, match=r"--component base=\S+/\S+"):
+        load(file)
+    assert distance(drawn(file, components=(("base", str(folder)),)), drawn(folder)) == 0
+
+
+def test_components_may_be_folders_or_files_and_are_recorded(tiny):
+    folder = tiny("flux1")[0]
+    file = write_single_file(folder, "all.safetensors", ["transformer", "vae"])
+    shutil.copyfile(folder / "text_encoder_2" / "model.safetensors", "t5.safetensors")
+    named = ("text_encoder", str(folder / "text_encoder")), ("text_encoder_2", "t5.safetensors")
+    picture = generate(load(file, components=named), "a cat", 5, SMALL)
+    assert distance(picture.image, drawn(folder)) == 0
+    assert picture.recipe["model"]["components"] == {
+        "text_encoder": "text_encoder",
+        "text_encoder_2": "t5.safetensors",
+    }
+    assert str(folder.parent) not in json.dumps(picture.recipe)
+    for components, words in (
+        (named[:1], "has no text_encoder_2"),
+        ((*named, ("clip", "t5.safetensors")), "no component called 'clip'"),
+        ((named[0], ("text_encoder_2", file)), "no weights for its text_encoder_2"),
+        ((("base", str(tiny("sd3")[0])),), "same family"),
+        ((("base", str(tiny("flux1", guidance_embeds=False)[0])),), "does not fit"),
+        ((("base", str(folder)), ("text_encoder", "t5.safetensors")), "does not fit"),
+    ):
+        with pytest.raises(InputError, match=words):
+            drawn(file, components=components)
+
+
+def test_a_sweeps_ends_are_the_two_models(tiny, monkeypatch):
+    folder, cells = tiny("z_image")[0], []
+    path = Path(shutil.copytree(folder, "other"), "transformer/diffusion_pytorch_model.safetensors")
+    save_file({key: 1.3 * tensor for key, tensor in load_file(path).items()}, path)
+    monkeypatch.setattr(sweep, "labelled_grid", lambda rows, *_: cells.extend(rows[0]))
+    axes = [sweep.Axis.parse("--x", "unet=0,1")]
+    grid = sweep.Sweep([str(folder), "other"], MergeSettings(), choose(folder), axes)
+    grid.draw("a cat", 5, SMALL)
+    assert distance(cells[0], drawn(folder)) == distance(cells[1], drawn("other")) == 0
+    assert distance(*cells) > 0
+
+
+def test_qr_art_runs_on_a_family_without_a_controlnet(tiny):
+    choice = choose(tiny("flux2", is_distilled=True)[0])
+    opened = check_generation(choice, Sampling())
+    painter = Painter(load_backbone(choice, opened), open_controlnet(opened))
+    job = "a cat", "https://example.com", 1, Sampling(steps=2, size=Size(64, 64)), CodeSettings()
+    painting = painter.paint(*job, Guidance())
+    assert distance(painting.image, painting.first_stage) > 0
+    with pytest.raises(InputError, match="needs a ControlNet"):
+        painter.paint(*job, Guidance(Method.CONTROLNET))
+    with pytest.raises(InputError, match="--controlnet is for"):
+        open_controlnet(opened, "mini-controlnet")

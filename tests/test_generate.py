@@ -10,11 +10,14 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from genkit.diffusion.backbones import load_backbone
 from genkit.diffusion.generate import generate
 from genkit.diffusion.loop import denoise
 from genkit.diffusion.model import Model
-from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
+from genkit.diffusion.opening import check_generation
+from genkit.diffusion.settings import InitImage, ModelChoice, Sampler, Sampling, Size
 from genkit.runtime.device import Precision
+from genkit.runtime.errors import InputError
 from genkit.runtime.models import BUILT_IN
 from tests import random_models
 from tests.conftest import genkit
@@ -164,3 +167,82 @@ def test_the_models_safety_checker_runs(flags):
 )
 def test_bad_options_are_named(arguments, word):
     genkit("generate", "a cat", "-m", "mini", *arguments).refused(word)
+
+
+@pytest.fixture(scope="module")
+def cat(mini):
+    return generate(mini, "a cat in the meadow", 1, Sampling(steps=4)).image
+
+
+def left_half(size):
+    mask = Image.new("L", size)
+    mask.paste(255, (0, 0, size[0] // 2, size[1]))
+    return mask
+
+
+@pytest.fixture
+def vae_modes(monkeypatch):
+    """diffusers samples the VAE's distribution, with the seed's first numbers."""
+    distribution = diffusers.models.autoencoders.vae.DiagonalGaussianDistribution
+    monkeypatch.setattr(distribution, "sample", lambda self, generator=None: self.mode())
+
+
+@pytest.mark.parametrize("sampler", Sampler)
+def test_img2img_is_diffusers(mini, pipeline, cat, vae_modes, sampler):
+    sampling = Sampling("", 6, 3.0, None, sampler, stored_spacing=True)
+    ours = generate(mini, "a dog", 5, sampling, InitImage(cat, 0.5))
+    scheduler = SCHEDULERS[sampler].from_config(mini.scheduler_config)
+    theirs = diffusers.StableDiffusionImg2ImgPipeline(
+        **pipeline.components | {"scheduler": scheduler}
+    )
+    expected = theirs(
+        "a dog", cat, 0.5, 6, guidance_scale=3.0, generator=torch.Generator().manual_seed(5)
+    ).images[0]
+    assert distance(ours.image, expected) <= 1
+    assert (ours.recipe["strength"], ours.recipe["mask"]) == (0.5, None)
+
+
+def test_a_mask_keeps_a_large_photos_own_pixels(mini, cat):
+    photo = cat.resize((301, 203))
+    photo.save("photo.png")
+    left_half(photo.size).save("mask.png")
+    init_image = InitImage(Path("photo.png"), mask=Path("mask.png"))
+    made = generate(mini, "a red car", 2, Sampling(steps=3), init_image)
+    kept, redrawn = (150, 0, 301, 203), (0, 0, 150, 203)
+    assert distance(made.image.crop(kept), photo.crop(kept)) == 0
+    assert distance(made.image.crop(redrawn), photo.crop(redrawn)) > 50
+    assert made.recipe["sampling"]["size"] == (76, 52)
+    assert [made.recipe[key]["name"] for key in ("image", "mask")] == ["photo.png", "mask.png"]
+
+
+def test_an_inpainting_model_is_shown_what_diffusers_shows_it(pipeline, cat, vae_modes):
+    torch.manual_seed(0)
+    unet = diffusers.UNet2DConditionModel.from_config(pipeline.unet.config, in_channels=25).eval()
+    scheduler = diffusers.DDIMScheduler.from_config(pipeline.scheduler.config)
+    parts = pipeline.components | {"unet": unet, "scheduler": scheduler}
+    theirs, mask = diffusers.StableDiffusionInpaintPipeline(**parts), left_half(cat.size)
+    theirs.save_pretrained("inpaints")
+    choice = ModelChoice("inpaints", device="cpu", dtype=Precision.FP32)
+    sampling = Sampling("", 2, 3.0, None, Sampler.DDIM, stored_spacing=True)
+    with pytest.raises(InputError, match="--image and --mask"):
+        check_generation(choice, sampling, InitImage(cat))
+    init_image = InitImage(cat, mask=mask)
+    model = load_backbone(choice, check_generation(choice, sampling, init_image))
+    # The pipeline knows an inpainting model by its 9 channels, so its inputs are compared by hand.
+    shown = []
+    model.unet.conv_in.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0]))
+    generate(model, "a dog", 5, sampling, init_image)
+    hole = theirs.mask_processor.preprocess(mask)
+    masked = theirs.image_processor.preprocess(cat) * (hole < 0.5)
+    expected = theirs.prepare_mask_latents(
+        hole, masked, 1, 64, 64, torch.float32, "cpu", None, True
+    )
+    torch.testing.assert_close(shown[-1][:, 12:], torch.cat(expected, 1), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"), [(Image.new("L", (64, 64)), "all black"), (left_half((64, 32)), "shape")]
+)
+def test_a_useless_mask_is_refused(cat, mask, words):
+    with pytest.raises(InputError, match=words):
+        check_generation(ModelChoice("mini"), Sampling(), InitImage(cat, mask=mask))

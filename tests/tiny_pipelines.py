@@ -108,7 +108,7 @@ def qwen_image():
     )  # fmt: skip
     rope = {"mrope_section": [1, 1, 2], "rope_type": "default", "rope_theta": 1e6}
     config = transformers.Qwen2_5_VLConfig(
-        text_config=_TEXT | {"num_hidden_layers": 1, "num_key_value_heads": 2, "rope_parameters": rope},
+        text_config=dict(_TEXT, num_hidden_layers=1, num_key_value_heads=2, rope_parameters=rope),
         vision_config={"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2,
                        "out_hidden_size": WIDTH},
     )  # fmt: skip

@@ -18,6 +18,7 @@ from genkit.checkpoint.model import (
 )
 from genkit.checkpoint.reading import open_checkpoint, read_file
 from genkit.checkpoint.single_file import unpack_vae
+from genkit.checkpoint.weight import Weight
 from genkit.diffusion.backbones import FLOW_FAMILIES, family_for
 from genkit.diffusion.backbones.family import (
     FlowFamily,
@@ -74,7 +75,7 @@ def open_pipeline(
     if not base and (missing := [n for n in elsewhere if n not in named]):
         raise InputError(
             f"{model.name} has no {', '.join(missing)}. Name each with --component NAME=PATH, or "
-            f"take them from a diffusers folder or hub id with --component {BASE}={_base_of(model)}."
+            f"take them from a folder or hub id with --component {BASE}={_base_of(model)}."
         )
     sources = {n: named.get(n) or str(base) for n in elsewhere}
     _require_room(family, model, sources, choice)
@@ -221,7 +222,7 @@ def _open_components(source: str, components: list[str], configs: Checkpoint) ->
     """Of a pipeline's folder, a component's folder or a single file."""
     public = models.public_name(source)
     opened = open_checkpoint(str(_fetch(source, components)), components)
-    weights = {}
+    weights: dict[str, Weight] = {}
     for component in components:
         own = opened.component(component) or opened.component(ROOT)
         if not own:

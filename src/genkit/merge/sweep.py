@@ -140,15 +140,14 @@ class Sweep:
 
         merges = {ratios: self._merged(settings) for ratios, settings in self._cells.items()}
         model: Backbone | None = None
-        loaded, latents = {}, None
+        loaded: dict[Part, float] = {}
+        latents = None
         for ratios in sorted(merges, key=lambda cell: [*merges[cell][1].values()]):
             checkpoint, wanted = merges[ratios]
             changed = {part for part in _AXES if not model or loaded.get(part) != wanted.get(part)}
             if self._is_pipeline:
                 model = pipeline_backbone(self._choice, checkpoint)
-                memory.release(
-                    model.hardware
-                )  # of the last cell's; this one has loaded nothing yet
+                memory.release(model.hardware)  # the last cell's, before this one loads
             elif isinstance(model, Model):
                 model = model.reloaded(checkpoint, changed)
             else:

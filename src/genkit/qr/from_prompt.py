@@ -139,14 +139,15 @@ class Painter:
         plan = model.plan(replace(sampling, size=size), _STEPS, Sampler.DDIM)
 
         def sample(symbol: Symbol, start: Start | None = None) -> Tensor:
+            is_guided = start is not None or guidance.method is Method.SRG
             if not self.controlnet:
                 edit = towards_symbol(model, grid, symbol, self._scale(guidance))
-                return model.sample(prompt, plan, seed, start, edit)
+                return model.sample(prompt, plan, seed, start, edit if is_guided else None)
             assert isinstance(model, Model)
             predictor = self.predictor(
                 model.embed(prompt, plan.negative), plan, grid, symbol, guidance
             )
-            if start or guidance.method is Method.SRG:
+            if is_guided:
                 reference = start.latents if start else None
                 predictor = Guided(model, predictor, grid, symbol, guidance, reference)
             return denoise(model, predictor, plan, seed, start)

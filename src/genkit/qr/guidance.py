@@ -22,8 +22,6 @@ from genkit.qr.settings import SCANNING_WEIGHT, Guidance
 from genkit.qr.structure import Bits, Role
 from genkit.qr.symbol import Symbol
 
-_STEERED_SHARE = 0.8  # of the steps; the rest blend the modules into the picture
-
 # Decodes latents to pixels, and gives the features that the perceptual term compares.
 FeatureExtractor = Callable[[Model, Tensor], tuple[Tensor, list[Tensor]]]
 
@@ -147,8 +145,6 @@ def towards_symbol(model: Backbone, grid: Grid, symbol: Symbol, scale: float) ->
     x, y, module = int(grid.x), int(grid.y), int(grid.width)
 
     def edit(x0: Tensor, done: float) -> Tensor:
-        if done > _STEERED_SHARE:
-            return x0
         pixels = model.decode(x0).clamp(0, 1)
         shortfall = loss.pixel_error(loss.centres(_modules(pixels, grid)), light) / 2
         shift = torch.where(light, shortfall, -shortfall)[None, None]

@@ -15,7 +15,7 @@ from genkit.qr.settings import DEFAULT_CONTROLNET, SCANNING_WEIGHT, Guidance, Me
 from genkit.runtime.errors import InputError
 
 NO_CONTROLNET = "none"
-_QR_MONSTERS = {
+_QR_MONSTERS: dict[architectures.Architecture, str] = {
     architectures.SD1: DEFAULT_CONTROLNET,
     architectures.SDXL: "monster-labs/control_v1p_sdxl_qrcode_monster",
 }

@@ -16,7 +16,7 @@ from genkit.diffusion.backbones.other import OtherPipeline, only_from_text
 from genkit.diffusion.model_defaults import read_defaults
 from genkit.diffusion.pipeline_loading import PipelineLoader
 from genkit.diffusion.safety import FlaggedError
-from genkit.diffusion.settings import ModelChoice, Plan, Sampler, Sampling
+from genkit.diffusion.settings import ModelChoice, Plan, Sampler, Sampling, Size
 from genkit.runtime import progress, seeds
 from genkit.runtime.errors import InputError
 
@@ -161,11 +161,9 @@ class OpaqueBackbone(PipelineBackbone[OtherPipeline]):
         if any(any(output.get(flag) or ()) for flag in ("nsfw_content_detected", "nsfw_detected")):
             raise FlaggedError
         pixels = torch.as_tensor(output.images).permute(0, 3, 1, 2)
-        if pixels.shape[:1:-1] != plan.size:
+        if (drawn := Size(*pixels.shape[:1:-1])) != plan.size:
             raise InputError(
-                "{} cannot draw {}x{}. Give --size {}x{}.".format(
-                    self.name, *plan.size, *pixels.shape[:1:-1]
-                )
+                f"{self.name} cannot draw that size. Give --size {drawn.width}x{drawn.height}."
             )
         return pixels
 
