@@ -61,8 +61,8 @@ class Annotate(Estimating):
                     except Unavailable as error:
                         if not written:
                             raise
-                        advice = "Writing only keypoints, as `--parser none` does."
-                        report.fail(type(error)(f"{error} {advice}"))
+                        error.args = (f"{error} Writing only keypoints, as `--parser none` does.",)
+                        report.fail(error)
                         with_parses = False
                     _draw(path, written, estimators, drawings, self.force, report)
                 except InputError as error:
