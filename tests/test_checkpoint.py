@@ -89,10 +89,6 @@ def listed(listing):
     return stored, Checkpoint(listing, Layout.FILE, single_file.unpack(file).weights)
 
 
-def packed(checkpoint):
-    return single_file.pack(checkpoint, families.architecture_of(checkpoint))
-
-
 _LISTINGS = {
     "sd15": "SD 1.x", "sd15_full_ema": "SD 1.x", "sd15_inpainting": "SD 1.x inpainting",
     "sd15_pix2pix": "SD 1.x pix2pix", "sd2": "SD 2.x", "sd2_23_layer_clip": "SD 2.x",
@@ -105,7 +101,7 @@ _LISTINGS = {
 def test_published_keys_fill_diffusers_networks_exactly_and_come_back(listing):
     stored, checkpoint = listed(listing)
     assert families.describe(checkpoint) == _LISTINGS[listing]
-    assert {k: w.shape for k, w in packed(checkpoint).items()} == {
+    assert {k: w.shape for k, w in single_file.pack(checkpoint).items()} == {
         k: w.shape for k, w in stored.items()
     }
     files = configs.folder_files(checkpoint)
@@ -172,7 +168,7 @@ def test_the_derived_tokenizer_is_clips():
 
 @needs_shared
 def test_old_clip_keys_are_read_and_current_ones_written():
-    assert packed(listed("sd15_old_clip_keys")[1]).keys() == listed("sd15")[0].keys()
+    assert single_file.pack(listed("sd15_old_clip_keys")[1]).keys() == listed("sd15")[0].keys()
 
 
 def test_sdxl_round_trips_bit_for_bit_with_its_joined_and_transposed_weights():

@@ -215,7 +215,7 @@ def test_a_header_over_the_limit_is_named_as_the_cause(monkeypatch):
         file.write((100_000_008).to_bytes(8, "little") + b'{"__metadata__"')
         file.truncate(100_000_016)
     genkit("inspect", "big.safetensors").refused("header of 100,000,008 bytes", "100 MB")
-    monkeypatch.setattr(safetensors_file, "LARGEST_HEADER", 80_000)  # over each of mini's files'
+    monkeypatch.setattr(safetensors_file, "MAX_HEADER_BYTES", 80_000)  # over each of mini's files'
     genkit("convert", "mini", "-o", "out.safetensors").refused("header would have")
     assert not Path("out.safetensors").exists()
 

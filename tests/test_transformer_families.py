@@ -1,4 +1,4 @@
-"""`merge`, `convert`, `diff` and `inspect` on diffusion transformers, against diffusers' converters."""
+"""`merge`, `convert`, `diff` and `inspect` on diffusion transformers."""
 
 import json
 import struct
@@ -12,7 +12,7 @@ from accelerate import init_empty_weights
 from diffusers.loaders import single_file_utils as converters
 from safetensors.torch import load_file, save_file
 
-from genkit.checkpoint import configs, families, single_file
+from genkit.checkpoint import configs, single_file
 from genkit.checkpoint.architectures.qwen_image import QWEN_IMAGE
 from genkit.checkpoint.keymap import KeyMap, fused, swapped
 from genkit.checkpoint.model import Checkpoint, Layout
@@ -27,7 +27,7 @@ _FLUX = {**_HEADS, "in_channels": 4, "num_layers": 2, "num_single_layers": 2}
 # Each family's title, the start of its network's class name, and a tiny config.
 FAMILIES = {
     "flux1": ("FLUX.1", "Flux", _FLUX | {"pooled_projection_dim": 6, "guidance_embeds": True}),
-    "flux2": ("FLUX.2", "Flux2", _FLUX | {"timestep_guidance_channels": 8, "guidance_embeds": False}),
+    "flux2": ("FLUX.2", "Flux2", _FLUX | {"timestep_guidance_channels": 8}),
     "sd3": ("SD 3", "SD3", _HEADS | {
         "num_layers": 2, "caption_projection_dim": 16, "pooled_projection_dim": 6,
         "pos_embed_max_size": 4, "dual_attention_layers": (0,), "qk_norm": "rms_norm",
@@ -156,6 +156,28 @@ def test_components_merge_by_role_and_the_vae_stays():
     assert "vae.decoder.conv_in.weight" in taken
 
 
+def test_a_bare_denoiser_gains_components_under_the_usual_keys():
+    folder, first = pipeline("folder", 1, 4), denoiser_folder("flux1", 0)
+    diffusers_keys = saved("diffusers", network("flux1", 0).state_dict())
+    expected = load_file(all_in_one("expected", denoiser_tensors("flux1", 0), 4))
+    for bare in (first, diffusers_keys):
+        assert genkit("merge", bare, folder, "--unet", 0, "-o", "out", "--force").ok
+        assert Path("out/transformer/config.json").exists() and not Path("out/config.json").exists()
+        result = genkit("merge", bare, folder, "--unet", 0, "-o", "out.safetensors", "--force").path
+        assert_same(load_file(result), expected)
+    genkit("merge", first, diffusers_keys, "--clip", 0.5).refused("--clip", "text encoder")
+
+
+def test_t5s_tied_embedding_blends_whether_it_is_stored_once_or_twice():
+    stored, t5 = denoiser_tensors("flux1", 0), "text_encoders.t5xxl.transformer."
+    keys = t5 + "shared.weight", t5 + "encoder.embed_tokens.weight"
+    twice = saved("twice", stored, PREFIX, **{key: torch.zeros(2) for key in keys})
+    once = saved("once", stored, PREFIX, **{keys[0]: torch.ones(2)})
+    for order, expected in (((twice, once), [0.5, 0.5]), ((once, twice), [0.5])):
+        result = load_file(genkit("merge", *order).path)
+        assert [result[key][0] for key in keys if key in result] == expected
+
+
 def test_a_pipeline_round_trips_and_lends_its_configs():
     folder = pipeline("folder", 0, 3)
     file = genkit("convert", folder).path
@@ -186,6 +208,7 @@ def test_blocks_take_their_own_ratios_and_diff_finds_them():
 def test_dev_merges_with_schnell_and_not_with_another_family():
     dev = denoiser_tensors("flux1", 0)
     schnell = {k: t for k, t in denoiser_tensors("flux1", 1).items() if "guidance" not in k}
+    schnell = {key.replace(".scale", ".weight"): t for key, t in schnell.items()}
     files = saved("dev", dev), saved("schnell", schnell)
     for order, keys in ((files, dev), (files[::-1], schnell)):
         run = genkit("merge", *order)
@@ -259,7 +282,7 @@ def test_published_keys_fill_diffusers_networks_and_come_back(listing, family, p
     shapes = shapes_in(f"transformers/{listing}")
     stored = {f"model/{key}": weight for key, weight in headers(shapes).items()}
     model = single_file.unpack(Checkpoint(listing, Layout.FILE, stored))
-    packed = single_file.pack(model, families.architecture_of(model))
+    packed = single_file.pack(model)
     assert {key: weight.shape for key, weight in packed.items()} == shapes
     networks = {
         "transformer": (network_class(family), json.loads(configs.denoiser_config(model)()))

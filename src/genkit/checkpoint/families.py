@@ -52,7 +52,8 @@ def input_channels(checkpoint: Checkpoint) -> int:
 
 def latent_scale(checkpoint: Checkpoint) -> float | None:
     """The VAE's scaling factor, which tells SDXL's latents from SD's. A bare file does not say."""
-    if config := checkpoint.config("vae/config.json") or checkpoint.config("config.json"):
+    is_bare = not checkpoint.denoiser and ROOT in checkpoint.components
+    if config := checkpoint.config("config.json" if is_bare else "vae/config.json"):
         unstated = architectures.SD1.latent_scale if config.get("latent_channels", 4) == 4 else None
         return config.get("scaling_factor", unstated) or None
     return architecture_of(checkpoint).latent_scale

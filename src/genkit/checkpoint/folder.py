@@ -30,8 +30,8 @@ USUAL_SUBFOLDERS = {
 }  # fmt: skip
 
 # The names that diffusers, transformers, sentence-transformers and peft load, by what loads them.
-_OF_A_NETWORK = {"config.json", "generation_config.json"}
-_OF_A_PROCESSOR = {
+_NETWORK_FILES = {"config.json", "generation_config.json"}
+_PROCESSOR_FILES = {
     "tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json",
     "vocab.json", "vocab.txt", "merges.txt", "chat_template.jinja", "chat_template.json",
     "tokenizer.model", "spiece.model", "sentencepiece.model", "sentencepiece.bpe.model",
@@ -39,8 +39,8 @@ _OF_A_PROCESSOR = {
     "vocab-src.json", "vocab-tgt.json", "target_vocab.json", "entity_vocab.json", "normalizer.json",
     "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json",
 }  # fmt: skip
-_OF_A_MODEL = {
-    *_OF_A_NETWORK, *_OF_A_PROCESSOR, _MODULES, "sentence_bert_config.json",
+_MODEL_FILES = {
+    *_NETWORK_FILES, *_PROCESSOR_FILES, _MODULES, "sentence_bert_config.json",
     "config_sentence_transformers.json", "genkit.json",
 }  # fmt: skip
 
@@ -59,18 +59,20 @@ def named_components(paths: Collection[str], read: Callable[[str], bytes]) -> se
 def side_files(paths: Collection[str], named: Collection[str] = ()) -> list[str]:
     """The configs and tokenizers that the components need."""
     is_pipeline = MODEL_INDEX in paths
-    needed = {MODEL_INDEX, "genkit.json"} if is_pipeline else set(_OF_A_MODEL)
+    needed = {MODEL_INDEX, "genkit.json"} if is_pipeline else set(_MODEL_FILES)
     for component in _subfolders(is_pipeline, named):
         if not is_pipeline:
-            names = _OF_A_MODEL
+            names = _MODEL_FILES
         elif "scheduler" in component:
             names = {"scheduler_config.json"}
         elif re.search("tokenizer|processor|feature_extractor", component):
-            names = _OF_A_PROCESSOR
+            names = _PROCESSOR_FILES
         else:
-            names = _OF_A_NETWORK
+            names = _NETWORK_FILES
         needed |= {f"{component}/{name}" for name in names}
-    if not _copies(paths, named) and any(path.startswith("adapter_model.") for path in paths):
+    if not _weight_variants(paths, named) and any(
+        path.startswith("adapter_model.") for path in paths
+    ):
         needed.add(ADAPTER_CONFIG)
     return [path for path in paths if path in needed]
 
@@ -84,14 +86,21 @@ def weight_files(
         is_pickle, variant = _variant(files[0])
         return bool(missing_shards(files)), is_pickle, half and variant != "fp16", variant
 
-    chosen = {name: min(copies, key=rank) for name, copies in _copies(paths, named).items()}
+    chosen = {
+        name: min(copies, key=rank) for name, copies in _weight_variants(paths, named).items()
+    }
     adapter = next(({ROOT: [file]} for file in _ADAPTER_FILES if file in paths), {})
     return (chosen or adapter) | ({EXTRA: [EXTRAS_FILE]} if EXTRAS_FILE in paths else {})
 
 
 def every_weight_file(paths: Collection[str], named: Collection[str]) -> set[str]:
     """In each format and precision, with the indexes of their shards."""
-    files = {file for copies in _copies(paths, named).values() for copy in copies for file in copy}
+    files = {
+        file
+        for copies in _weight_variants(paths, named).values()
+        for copy in copies
+        for file in copy
+    }
     chosen = {file for files in weight_files(paths, named).values() for file in files}
     places = {PurePosixPath(file).parent for file in files}
     indexes = {
@@ -102,12 +111,12 @@ def every_weight_file(paths: Collection[str], named: Collection[str]) -> set[str
     return files | chosen | indexes
 
 
-def strangers(root: Path) -> list[str]:
+def foreign_files(root: Path) -> list[str]:
     """Some of the files in a folder, at any depth, that are not part of the one model it is."""
     paths = listing(root)
     named = named_components(paths, lambda path: (root / path).read_bytes())
     own: set[str] = set()
-    if _copies(paths, named) and {MODEL_INDEX, "config.json"} & set(paths):
+    if _weight_variants(paths, named) and {MODEL_INDEX, "config.json"} & set(paths):
         own = {*every_weight_file(paths, named), *side_files(paths, named)}
         own |= {path.partition("/")[0] for path in own}  # a component may be a link
     found = (path for path in root.rglob("*") if path.is_symlink() or not path.is_dir())
@@ -139,7 +148,7 @@ def _variant(path: str) -> tuple[bool, str]:
     return found["format"] == "bin", found["before"] or found["after"] or ""
 
 
-def _copies(paths: Collection[str], named: Collection[str]) -> dict[str, list[list[str]]]:
+def _weight_variants(paths: Collection[str], named: Collection[str]) -> dict[str, list[list[str]]]:
     """Each component's weights in every format and precision that the folder has them in."""
     is_pipeline = MODEL_INDEX in paths
     places = _subfolders(is_pipeline, named) | (set() if is_pipeline else {""})

@@ -132,7 +132,7 @@ def bake(checkpoint: Checkpoint, lora: Lora) -> Checkpoint:
     family = families.architecture_of(checkpoint)
     key_map = KeyMap(family.denoiser_table(checkpoint.component(family.denoiser)))
     targets = _targets(checkpoint, key_map, family.lora_prefixes)
-    weights, misfits = dict(checkpoint.weights), []
+    weights, unmatched = dict(checkpoint.weights), []
     for module, parts in modules.items():
         candidates = targets.get(module.replace(".", "_"), [])
         pieces = (_pieces(target, parts, key_map) for target in candidates)
@@ -142,13 +142,13 @@ def bake(checkpoint: Checkpoint, lora: Lora) -> Checkpoint:
         )
         baked = next(filter(all, each), None)
         if not baked:
-            misfits.append(module)
+            unmatched.append(module)
         elif lora.strength:
             weights |= {name: w for piece in baked if piece for name, w in piece.items()}
-    if misfits:
+    if unmatched:
         raise InputError(
-            f"{len(misfits)} of the {len(modules)} modules in {adapter.name} do not fit "
-            f"{checkpoint.name} ({families.describe(checkpoint)}), such as {misfits[0]}. "
+            f"{len(unmatched)} of the {len(modules)} modules in {adapter.name} do not fit "
+            f"{checkpoint.name} ({families.describe(checkpoint)}), such as {unmatched[0]}. "
             "Use a LoRA made for this architecture."
         )
     return replace(
@@ -239,7 +239,7 @@ def _baked(
         if role in parts:
             if not base or base.shape != parts[role].shape:
                 return None
-            changed[role] = _paired(base, parts[role], lambda a, b: a.lerp(b, strength))
+            changed[role] = _elementwise(base, parts[role], lambda a, b: a.lerp(b, strength))
     if parts.keys() - set(_WHOLE):
         up, down = (parts.get(half) or parts.get(f"embedding_{half}") for half in ("up", "down"))
         weight, bias = (changed.get(role) or own[role] for role in _WHOLE)
@@ -254,22 +254,26 @@ def _baked(
             return None
         inside = module.removeprefix(PEFT_PREFIX).removeprefix(f"{component}.")
         scale = strength * (1 if "alpha" in parts else config.scale(component, inside, rank))
-        changed["weight"] = _plus_product(weight, up, down, parts.get("alpha"), scale, transposed)
+        changed["weight"] = _with_low_rank_update(
+            weight, up, down, parts.get("alpha"), scale, transposed
+        )
         if "up_bias" in parts:
             if not bias or bias.shape != parts["up_bias"].shape:
                 return None
-            changed["bias"] = _paired(bias, parts["up_bias"], lambda a, b: a + scale * b)
+            changed["bias"] = _elementwise(bias, parts["up_bias"], lambda a, b: a + scale * b)
     return {f"{target}.{role}": weight for role, weight in changed.items()}
 
 
-def _paired(weight: Weight, other: Weight, combine: Callable[[Tensor, Tensor], Tensor]) -> Weight:
+def _elementwise(
+    weight: Weight, other: Weight, combine: Callable[[Tensor, Tensor], Tensor]
+) -> Weight:
     def chunks() -> Iterator[Tensor]:
         return map(combine, weight.floats(), other.floats())
 
     return Weight(weight.dtype_once_changed, weight.shape, chunks, weight.origin)
 
 
-def _plus_product(
+def _with_low_rank_update(
     weight: Weight, up: Weight, down: Weight, alpha: Weight | None, scale: float, transposed: bool
 ) -> Weight:
     def compute() -> Tensor:

@@ -9,7 +9,7 @@ from genkit.checkpoint.weight import Weight, dtype_name
 from genkit.runtime.errors import InputError
 
 
-class _Inert:
+class _Placeholder:
     """Stands in for every class and function that a trainer pickled beside the weights."""
 
     def __init__(self, *arguments: object) -> None: ...
@@ -23,7 +23,7 @@ def read(path: Path) -> dict[str, Weight]:
     zipped = zipfile.is_zipfile(path)
     try:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
-        stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in foreign]
+        stand_ins: list[Any] = [(type("Inert", (_Placeholder,), {}), name) for name in foreign]
         with torch.serialization.safe_globals(stand_ins):
             loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
         # A textual inversion keeps its vectors one level down.

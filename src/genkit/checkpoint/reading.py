@@ -168,6 +168,7 @@ def _with_bare_denoiser_named(weights: dict[str, Weight]) -> dict[str, Weight]:
 def _open_file(name: str, path: Path) -> Checkpoint:
     stored, metadata = read_file(path)
     carried = _carried_files(path, metadata.pop(FILES_KEY, "{}"))
+    metadata.pop(PREFIXES_KEY, None)  # of a file that was taken out of a folder
     # 0.2.0 put a folder's other files there too.
     named = folder.named_components(carried, lambda file: carried[file]())
     files = {file: carried[file] for file in folder.side_files(carried, named)}

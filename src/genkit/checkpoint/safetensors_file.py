@@ -17,7 +17,7 @@ from genkit.runtime.progress import Advance
 if TYPE_CHECKING:
     from torch import Tensor
 
-LARGEST_HEADER = 100_000_000  # the format's own limit
+MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _LENGTH_BYTES = 8
 
 
@@ -26,12 +26,12 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
     size = path.stat().st_size
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-        if LARGEST_HEADER < length <= size and file.read(1) == b"{":
+        if MAX_HEADER_BYTES < length <= size and file.read(1) == b"{":
             raise InputError(
                 f"{path} has a header of {_over_the_limit(length)}. Its metadata is too large: "
                 "save it again without."
             )
-        if size < _LENGTH_BYTES or length > LARGEST_HEADER:
+        if size < _LENGTH_BYTES or length > MAX_HEADER_BYTES:
             raise InputError(f"{path} is not a safetensors file. Download it again.")
         start = _LENGTH_BYTES + length
         _require_whole(path, size, start)
@@ -48,7 +48,7 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
 
 
 def _over_the_limit(length: int) -> str:
-    return f"{length:,} bytes, and safetensors allows {LARGEST_HEADER // 10**6} MB"
+    return f"{length:,} bytes, and safetensors allows {MAX_HEADER_BYTES // 10**6} MB"
 
 
 def _require_whole(path: Path, size: int, needed: int) -> None:
@@ -103,7 +103,7 @@ def write(
         header[key] = {"dtype": weight.dtype, "shape": weight.shape, "data_offsets": place}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > LARGEST_HEADER:
+    if len(text) > MAX_HEADER_BYTES:
         raise InputError(
             f"With its metadata and configs, the file's header would have "
             f"{_over_the_limit(len(text))}. Give -o a folder's name."

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from genkit.checkpoint import architectures, kinds
+from genkit.checkpoint import architectures, families, kinds
 from genkit.checkpoint.architectures import Architecture, clip, vae
 from genkit.checkpoint.keymap import KeyMap
 from genkit.checkpoint.model import EXTRA, ROOT, VAE, Checkpoint, is_text_encoder
@@ -12,6 +12,7 @@ from genkit.checkpoint.weight import Weights
 DENOISER_PREFIX = "model.diffusion_model."
 
 _UNET_BLOCK = re.compile(re.escape(DENOISER_PREFIX) + "(in|out)put_blocks")
+# Signs of a family that we do not know.
 _ANY_TEXT_ENCODER = re.compile(r"text_encoders\.(\w+)\.transformer\.")
 _ANY_BLOCK = re.compile(r"(net\.)?(?!(in|out)put_|down_|up_)\w*(blocks|layers)\.\d+\.")
 _ANY_TIME_EMBEDDER = re.compile(r"(net\.)?(t_embedder|time_in|time_(\w+_)?embed\w*|tmlp)\.")
@@ -24,7 +25,7 @@ def unpack(file: Checkpoint, is_denoiser: bool = False) -> Checkpoint:
     if not (found or is_denoiser):
         return file
     family, prefix, has_original_keys = found or (architectures.OTHER_TRANSFORMER, "", False)
-    places = {
+    components = {
         **{m[0]: f"text_encoder_{m[1]}" for key in stored if (m := _ANY_TEXT_ENCODER.match(key))},
         **family.text_encoders,
         **dict.fromkeys(family.vae_prefixes, VAE),
@@ -33,13 +34,13 @@ def unpack(file: Checkpoint, is_denoiser: bool = False) -> Checkpoint:
     left = {key: weight for key, weight in stored.items() if not re.match(family.unused, key)}
     weights, prefixes = {}, {}
     file_keys: dict[str, str] = {}
-    for place, component in places.items():
-        taken = [key for key in left if key.startswith(place)]
-        part = {key.removeprefix(place): left.pop(key) for key in taken}
+    for start, component in components.items():
+        taken = [key for key in left if key.startswith(start)]
+        part = {key.removeprefix(start): left.pop(key) for key in taken}
         is_mapped = has_original_keys or component != family.denoiser
-        key_map = _key_map(family, component, place, part) if is_mapped else KeyMap({})
+        key_map = _key_map(family, component, start, part) if is_mapped else KeyMap({})
         for old, whole in part.items():
-            prefixes[component] = place
+            prefixes[component] = start
             for key, weight in key_map.to_diffusers(old, whole).items():
                 name = f"{component}/{current_key(component, key)}"
                 weights[name] = vae.shaped_for(name, weight) if component == VAE else weight
@@ -67,9 +68,9 @@ def _find_denoiser(stored: Weights) -> tuple[Architecture, str, bool] | None:
     return None
 
 
-def places(checkpoint: Checkpoint, family: Architecture) -> dict[str, str]:
+def prefixes_of(checkpoint: Checkpoint) -> dict[str, str]:
     """The prefix of each component that a single file can hold: the model's own, or the usual."""
-    own = dict(checkpoint.key_prefixes)
+    own, family = dict(checkpoint.key_prefixes), families.architecture_of(checkpoint)
     if family is architectures.OTHER_TRANSFORMER:
         usual = {}  # its folder's keys may not be those that other tools look for in a file
     else:
@@ -84,16 +85,20 @@ def places(checkpoint: Checkpoint, family: Architecture) -> dict[str, str]:
     return prefixes
 
 
-def pack(checkpoint: Checkpoint, family: Architecture) -> Weights:
+def pack(checkpoint: Checkpoint) -> Weights:
     """The single file's tensors. Components that it has no place for are left out."""
-    stored = checkpoint.component(EXTRA)
-    for component, prefix in places(checkpoint, family).items():
+    if not checkpoint.denoiser:
+        return checkpoint.component(ROOT)
+    stored, family = checkpoint.component(EXTRA), families.architecture_of(checkpoint)
+    for component, prefix in prefixes_of(checkpoint).items():
         part = checkpoint.component(component)
         if _is_open_clip(prefix):
             part.pop(clip.POSITION_IDS, None)
         had = {key: old for key in part if (old := checkpoint.file_keys.get(f"{component}/{key}"))}
-        had_diffusers_keys = had and all(key == old for key, old in had.items())
-        key_map = KeyMap({}) if had_diffusers_keys else _key_map(family, component, prefix, part)
+        key_map = _key_map(family, component, prefix, part)
+        if had and all(key == old for key, old in had.items()):  # the file had diffusers' keys
+            is_moved = prefix != checkpoint.key_prefixes.get(component)
+            had, key_map = ({}, key_map) if is_moved else (had, KeyMap({}))
         for key, derived, weight in key_map.to_original(part):
             old = had.get(key, derived)
             stored[prefix + old] = vae.shaped_for(old, weight) if component == VAE else weight

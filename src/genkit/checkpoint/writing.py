@@ -22,10 +22,12 @@ from genkit.checkpoint.model import (
     ROOT,
     SCHEDULER_CONFIG,
     TEXT_ENCODERS,
+    VAE,
     Checkpoint,
     Layout,
     Prediction,
     SideFile,
+    is_denoiser,
     is_text_encoder,
     json_file,
 )
@@ -81,15 +83,13 @@ def save(arrangement: Arrangement, target: Target) -> Path:
     return target.write(fill)
 
 
-def _arange(dtype: str, shape: tuple[int, ...], name: str) -> Weight:
-    """0, 1, 2, … in the given shape."""
-
-    def count() -> "Tensor":
+def _position_ids(shape: tuple[int, ...], name: str) -> Weight:
+    def arange() -> "Tensor":
         import torch
 
         return torch.arange(shape[-1])
 
-    return Weight.computed(dtype, shape, count, name)
+    return Weight.computed("I64", shape, arange, name)
 
 
 def _with_position_ids(checkpoint: Checkpoint, layout: Layout) -> Weights:
@@ -98,37 +98,25 @@ def _with_position_ids(checkpoint: Checkpoint, layout: Layout) -> Weights:
     A U-Net's published files have them and current folders do not, so a conversion follows suit.
     """
     weights = dict(checkpoint.weights)
+    converts = checkpoint.has_unet and layout is not checkpoint.layout
     for encoder in TEXT_ENCODERS:
         name = f"{encoder}/{clip.POSITION_IDS}"
         found = weights.pop(name, None)
         table = weights.get(f"{encoder}/text_model.embeddings.position_embedding.weight")
-        if found and (layout is checkpoint.layout or not checkpoint.has_unet):
-            weights[name] = _arange("I64", found.shape, name)
-        elif (
-            table
-            and checkpoint.has_unet
-            and (checkpoint.layout, layout) == (Layout.FOLDER, Layout.FILE)
-        ):
-            weights[name] = _arange("I64", (1, table.shape[0]), name)
+        if found and not converts:
+            weights[name] = _position_ids(found.shape, name)
+        elif table and converts and layout is Layout.FILE:
+            weights[name] = _position_ids((1, table.shape[0]), name)
     return weights
 
 
 def _as_file(checkpoint: Checkpoint) -> Arrangement:
-    family = families.architecture_of(checkpoint)
-    if checkpoint.denoiser:
-        stored, placed = (
-            single_file.pack(checkpoint, family),
-            {*single_file.places(checkpoint, family), EXTRA},
-        )
-    else:
-        stored, placed = checkpoint.component(ROOT), {ROOT}
+    stored = single_file.pack(checkpoint)
+    placed = {*single_file.prefixes_of(checkpoint), EXTRA} if checkpoint.denoiser else {ROOT}
     left_out = sorted(set(checkpoint.components) - placed)
     lost = [name for name in left_out if not (checkpoint.denoiser and name in _OPTIONAL)]
-    if lost or (
-        checkpoint.has_unet
-        and not any("put_blocks." in key for key in stored)
-        and not checkpoint.file_keys
-    ):
+    was_mapped = checkpoint.file_keys or any("put_blocks." in key for key in stored)
+    if lost or (checkpoint.has_unet and not was_mapped):
         raise InputError(
             f"A single file has no place for the {', '.join(lost) or 'denoiser'} of "
             f"{checkpoint.name} ({families.describe(checkpoint)}). Give -o a folder's name."
@@ -188,7 +176,7 @@ def _index_without_absent_components(checkpoint: Checkpoint) -> dict[str, SideFi
     index = checkpoint.config(MODEL_INDEX)
     absent = {
         name: [None, None]
-        for name in (*filter(is_text_encoder, index), *_OPTIONAL, "vae")
+        for name in (*filter(is_text_encoder, index), *_OPTIONAL, VAE)
         if any(index.get(name) or ()) and name not in checkpoint.components
     }
     return {MODEL_INDEX: json_file(index | absent)} if absent else {}
@@ -197,12 +185,8 @@ def _index_without_absent_components(checkpoint: Checkpoint) -> dict[str, SideFi
 def _path(checkpoint: Checkpoint, component: str) -> str:
     if component == EXTRA:
         return folder.EXTRAS_FILE
-    is_alone = component == checkpoint.denoiser and "config.json" in checkpoint.files
+    is_alone = checkpoint.is_bare_denoiser and "config.json" in checkpoint.files
     place = "" if component == ROOT or is_alone else f"{component}/"
-    by_diffusers = "_class_name" in checkpoint.config(f"{place}config.json") or (
-        checkpoint.denoiser
-        and not is_text_encoder(component)
-        and component not in _OPTIONAL
-        and "model_type" not in checkpoint.config(f"{place}config.json")
-    )
+    config = checkpoint.config(f"{place}config.json")
+    by_diffusers = "_class_name" in config or component == VAE or is_denoiser(component)
     return f"{place}{'diffusion_pytorch_model' if by_diffusers else 'model'}.safetensors"

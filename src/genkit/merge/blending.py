@@ -45,9 +45,11 @@ def blend(
             case Method.TRAIN_DIFFERENCE:
                 return methods.train_difference(chunks, amounts[1])
             case Method.TIES:
-                return methods.ties(chunks, amounts, settings.kept_share, own.count)
+                return methods.ties(chunks, amounts, settings.density_or_default, own.count)
             case Method.DARE:
-                return methods.dare(chunks, amounts, settings.kept_share, f"{settings.seed} {name}")
+                return methods.dare(
+                    chunks, amounts, settings.density_or_default, f"{settings.seed} {name}"
+                )
 
     return Weight(dtype, own.shape, compute, f"The merge of {own.origin}")
 
@@ -61,10 +63,10 @@ def _finite_chunks(operands: Sequence[Weight], has_base: bool) -> Iterator[Seque
     so that the delta there is zero."""
     for stored in zip(*(weight.chunks() for weight in operands), strict=True):
         chunks = [chunk.float() for chunk in stored]
-        sound, *others = chunks[::-1] if has_base else chunks
+        finite, *others = chunks[::-1] if has_base else chunks
         for chunk in others:
-            sound = sound.where(sound.isfinite(), chunk)
+            finite = finite.where(finite.isfinite(), chunk)
         for weight, chunk in zip(operands, chunks, strict=True):
-            if not all_finite(chunk) and all_finite(sound):
+            if not all_finite(chunk) and all_finite(finite):
                 progress.notice(f"Replaced the values of {weight.origin} that are not finite.")
-        yield [chunk.where(chunk.isfinite(), sound) for chunk in chunks]
+        yield [chunk.where(chunk.isfinite(), finite) for chunk in chunks]

@@ -19,7 +19,7 @@ from genkit.merge.settings import MergeSettings
 from genkit.runtime import progress
 
 _TOKEN_TABLE = f"text_encoder/{clip.TOKEN_EMBEDDING}"
-_ROWS_AT_ONCE = 4096
+_ROWS_PER_BATCH = 4096
 
 
 @dataclass
@@ -116,7 +116,7 @@ def moved_words(difference: Difference, count: int) -> dict[str, float]:
     tables = [model.weights.get(_TOKEN_TABLE) for model in (difference.first, difference.second)]
     if not (tables[0] and tables[1]):
         return {}
-    pairs = zip(*(table.read().split(_ROWS_AT_ONCE) for table in tables if table), strict=True)
+    pairs = zip(*(table.read().split(_ROWS_PER_BATCH) for table in tables if table), strict=True)
     moves = torch.cat([relative_move(a.float(), b.float()) for a, b in pairs]).tolist()
     first = difference.first
     tokens = families.vocabulary(first) or clip.vocabulary()

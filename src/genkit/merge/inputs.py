@@ -61,9 +61,7 @@ def open_inputs(
     donors = {part: open_donor(name, part, first) for part, name in wanted.items() if name}
     notes: list[str] = []
     if settings.prediction and not first.has_unet:
-        raise InputError(
-            f"--prediction is for Stable Diffusion's U-Nets, and {first.name} has none."
-        )
+        raise InputError(f"--prediction is for SD 1.x, 2.x and SDXL, not {first.name}.")
     if first.denoiser:
         others = [key_alignment.with_tied_embeddings_of(first, other) for other in others]
         donors = {p: key_alignment.with_tied_embeddings_of(first, d) for p, d in donors.items()}
@@ -73,9 +71,7 @@ def open_inputs(
     else:
         ratios = settings.ratios
         if donors or ratios.blocks or {ratios.unet, ratios.clip, ratios.vae} != {None}:
-            raise InputError(
-                f"{first.name} has no denoiser, text encoder or VAE to set apart. Use --ratio."
-            )
+            raise InputError(f"{first.name} has no denoiser, text encoder or VAE. Use --ratio.")
         others = [key_alignment.aligned(first, other, notes) for other in others]
     matching.require_same_tokens([first, *others])
     base = others.pop() if settings.base else None

@@ -42,7 +42,7 @@ def describe_model(name: str) -> dict[str, Any]:
         **_carried(model),
         "vocabulary": read_defaults(model).vocabulary,
         "recipe": parse_recipe(recipe, name) if recipe else None,
-        "metadata": {key: _unfolded(text) for key, text in metadata.items()},
+        "metadata": {key: _parsed_json(text) for key, text in metadata.items()},
     }
 
 
@@ -67,7 +67,7 @@ def _carried(model: Checkpoint) -> dict[str, Any]:
     }
 
 
-def _unfolded(text: str) -> Any:
+def _parsed_json(text: str) -> Any:
     """Other tools keep their recipes as JSON inside a string."""
     try:
         return json.loads(text, parse_constant=str) if text.startswith(("{", "[")) else text

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Chunks = Callable[[], Iterable[Sequence["Tensor"]]]
 
-_PARALLEL = 0.9995
+_DOT_THRESHOLD = 0.9995
 
 
 def _weighted_sum(tensors: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
@@ -38,7 +38,7 @@ def slerp(chunks: Chunks, r: float) -> Iterator[Tensor]:
         a, b = a.double(), b.double()
         ab, aa, bb = ab + float(a @ b), aa + float(a @ a), bb + float(b @ b)
     cosine = ab / math.sqrt(aa * bb) if aa and bb else 1.0
-    if abs(cosine) > _PARALLEL:
+    if abs(cosine) > _DOT_THRESHOLD:
         return linear(chunks, (1 - r, r))
     omega = math.acos(cosine)
     return linear(chunks, [math.sin(part * omega) / math.sin(omega) for part in (1 - r, r)])
@@ -59,17 +59,17 @@ def train_difference(chunks: Chunks, r: float) -> Iterator[Tensor]:
 
 def ties(chunks: Chunks, shares: Sequence[float], density: float, count: int) -> Iterator[Tensor]:
     """Trim each delta, elect a sign, and add the weighted mean of those that agree (TIES)."""
-    floors = [_smallest_kept(chunks, index, density, count) for index in range(len(shares))]
+    thresholds = [_trim_threshold(chunks, index, density, count) for index in range(len(shares))]
     for *models, base in chunks():
         deltas = [model - base for model in models]
-        trimmed = [d * (d.abs() >= floor) for d, floor in zip(deltas, floors, strict=True)]
+        trimmed = [d * (d.abs() >= least) for d, least in zip(deltas, thresholds, strict=True)]
         sign = _weighted_sum(trimmed, shares).sign()
         agree = [(delta * sign > 0).float() for delta in trimmed]
         total = _weighted_sum([d * yes for d, yes in zip(trimmed, agree, strict=True)], shares)
         yield base + (total / _weighted_sum(agree, shares)).nan_to_num(0)
 
 
-def _smallest_kept(chunks: Chunks, index: int, density: float, count: int) -> float:
+def _trim_threshold(chunks: Chunks, index: int, density: float, count: int) -> float:
     import numpy as np
 
     sizes = np.empty(count, np.float32)
@@ -92,5 +92,5 @@ def dare(chunks: Chunks, shares: Sequence[float], density: float, key: str) -> I
     rng = np.random.default_rng(int.from_bytes(hashlib.sha256(key.encode()).digest()))
     for *models, base in chunks():
         kept = base.new_tensor(rng.random((len(base), len(models))) < density).T
-        thinned = [(model - base) * keep for model, keep in zip(models, kept, strict=True)]
-        yield base + _weighted_sum(thinned, [share / density for share in shares])
+        sparse = [(model - base) * keep for model, keep in zip(models, kept, strict=True)]
+        yield base + _weighted_sum(sparse, [share / density for share in shares])

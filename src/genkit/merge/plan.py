@@ -52,15 +52,7 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
             left_out.append(key_of(name))
     origins = tuple(origin for parent in inputs.every for origin in parent.origins)
     merged = replace(first, weights=weights, sources=tuple(inputs.sources), origins=origins)
-    if not first.has_unet:  # a component that comes from another file keeps its prefix
-        prefixes = {
-            c: p
-            for model in inputs.every
-            for c, p in model.key_prefixes.items()
-            if c not in first.components
-        }
-        merged = replace(merged, key_prefixes={**first.key_prefixes, **prefixes})
-    merged = replace(merged, files=_files(merged, inputs, settings))
+    merged = replace(merged, files=_files(merged, inputs, settings), key_prefixes=_prefixes(inputs))
     if first.has_unet:
         merged = _with_schedule(merged, inputs, settings, shares)
     if settings.take_finite:
@@ -70,6 +62,13 @@ def merge(inputs: Inputs, settings: MergeSettings) -> Merged:
     if settings.dtype:
         merged = replace(merged, weights=_cast(merged, settings))
     return Merged(merged, shares, _notes(inputs, merged, left_out) if changes else [])
+
+
+def _prefixes(inputs: Inputs) -> dict[str, str]:
+    """A component that comes from another single file keeps the prefix that it had there."""
+    first, *others = inputs.every
+    found = (item for model in others for item in model.key_prefixes.items())
+    return {c: p for c, p in found if c not in first.components} | dict(first.key_prefixes)
 
 
 def _with_schedule(
@@ -102,9 +101,9 @@ def _merged(
     operands = [models[index].weights[name] for index in present]
     own = operands[0]
     lacks_base = base is not None and name not in base.weights
-    misfit = name != CONV_IN and any(w.shape != own.shape for w in operands)
+    shapes_differ = name != CONV_IN and any(w.shape != own.shape for w in operands)
     stays = not present[0] and not shares.moves(part) and not settings.take_finite
-    if stays or lacks_base or misfit or not own.is_float or not own.count:
+    if stays or lacks_base or shapes_differ or not own.is_float or not own.count:
         return own
     method = Method.LINEAR if part in inputs.donors else settings.method
     amounts = shares.amounts(name, part, present)
@@ -136,16 +135,25 @@ def _is_schedule(name: str) -> bool:
     return component_of(name) == EXTRA and ("." not in key or prediction.is_edm_marker(key))
 
 
+def _inherited_files(merged: Checkpoint, inputs: Inputs) -> dict[str, SideFile]:
+    """The first model's. A transformer's pipeline cannot be derived, so it may be another's."""
+    first = inputs.models[0]
+    files, config = dict(first.files), f"{first.denoiser}/config.json"
+    if not first.denoiser or merged.is_bare_denoiser or MODEL_INDEX in files:
+        return files
+    if "config.json" in files:  # of a bare denoiser's folder
+        files[config] = files.pop("config.json")
+    pipeline = next((model for model in inputs.models if MODEL_INDEX in model.files), None)
+    if first.has_unet or not pipeline:
+        return files
+    derived = configs.denoiser_config(first)
+    return {**pipeline.files, **({config: derived} if derived else {}), **files}
+
+
 def _files(merged: Checkpoint, inputs: Inputs, settings: MergeSettings) -> dict[str, SideFile]:
     """The first model's configs, and another's for whatever came from it."""
     first = inputs.models[0]
-    files = dict(first.files)
-    pipeline = next((model for model in inputs.models if MODEL_INDEX in model.files), None)
-    if pipeline and MODEL_INDEX not in files and not first.has_unet:
-        # Configs and tokenizers that we cannot derive. The denoiser's must be the first model's.
-        config = files.get("config.json") or configs.denoiser_config(first)
-        own = {f"{first.denoiser}/config.json": config} if config else {}
-        files = files if merged.is_bare_denoiser else {**pipeline.files, **own}
+    files = _inherited_files(merged, inputs)
     updates: dict[str, dict[str, object]] = {f"{UNET}/config.json": {}, MODEL_INDEX: {}}
     for other in inputs.every[1:] if files else ():
         for component in set(other.components) - set(first.components):
@@ -188,14 +196,12 @@ def _notes(inputs: Inputs, merged: Checkpoint, left_out: list[str]) -> list[str]
         notes.append(
             f"The result is {families.describe(merged)}: its extra input channels are kept."
         )
+    owned = ({*filter(is_of_a_variant, model.weights)} for model in inputs.models)
     unshared = {
-        name
-        for m in inputs.models
-        for name in m.weights.keys() ^ first.weights.keys()
-        if component_of(name) in set(m.components) & set(first.components)
+        name for names in owned for name in names ^ {*filter(is_of_a_variant, merged.weights)}
     }
-    if variants := sorted(key_of(name) for name in unshared if is_of_a_variant(name)):
-        notes.append(f"Not in every model, so as in {first.name}: {progress.some(variants)}.")
+    if variants := sorted(map(key_of, unshared)):
+        notes.append(f"Only some of the models have {progress.some(variants)}.")
     stray = [c for c in first.components if c not in (*blended, EXTRA, "safety_checker")]
     stray += [key for key in merged.component(EXTRA) if not part_of(f"{EXTRA}/{key}")]
     for action, keys in (("Dropped", left_out), (f"Kept as they are in {first.name}", stray)):

@@ -91,12 +91,12 @@ def _job(
             and (whole := Path(str(destination.output)).absolute().parent / MODEL_INDEX).exists()
         ):
             raise InputError(f"-o is inside the model {whole.parent}. Give it a folder of its own.")
-        target = destination.model_folder(name, checkpoint.sources, folder.strangers)
+        target = destination.model_folder(name, checkpoint.sources, folder.foreign_files)
     return Job(arrangement, target, recipe, families.describe(checkpoint))
 
 
 def _recipe(inputs: Inputs, settings: MergeSettings, merged: Merged) -> Recipe:
-    thins = settings.method in (Method.TIES, Method.DARE)
+    is_sparse = settings.method in (Method.TIES, Method.DARE)
     details = {
         "method": settings.method,
         "models": [_describe(model) for model in inputs.models],
@@ -105,7 +105,7 @@ def _recipe(inputs: Inputs, settings: MergeSettings, merged: Merged) -> Recipe:
         "ratios": merged.shares.by_part,
         "blocks": merged.shares.by_block or None,
         "weights": settings.weights or None,
-        "density": settings.kept_share if thins else None,
+        "density": settings.density_or_default if is_sparse else None,
         "seed": settings.seed if settings.method is Method.DARE else None,
         "loras": [asdict(replace(a, name=models.public_name(a.name))) for a in settings.loras]
         or None,

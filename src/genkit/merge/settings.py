@@ -9,7 +9,7 @@ from genkit.checkpoint.model import Prediction
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError, require_range
 
-_FURTHEST = 10  # for the methods that add a difference, whose ratio may be negative
+_MAX_RATIO = 10  # for the methods that add a difference, whose ratio may be negative
 
 
 class Method(StrEnum):
@@ -55,7 +55,7 @@ class MergeSettings:
     take_finite: bool = False
 
     def __post_init__(self) -> None:
-        low, high = (-_FURTHEST, _FURTHEST) if self.method.adds else (0, 1)
+        low, high = (-_MAX_RATIO, _MAX_RATIO) if self.method.adds else (0, 1)
         for name, donor in (("unet", None), ("clip", self.clip_from), ("vae", self.vae_from)):
             require_range(
                 f"--{name}", getattr(self.ratios, name), *((0, 1) if donor else (low, high))
@@ -80,7 +80,7 @@ class MergeSettings:
             raise InputError("--blocks and --unet both set the denoiser. Give one of them.")
 
     @property
-    def kept_share(self) -> float:
+    def density_or_default(self) -> float:
         """`density`, or the default of the method's paper."""
         return self.density or (0.2 if self.method is Method.TIES else 0.5)
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from genkit.checkpoint import families
 from genkit.checkpoint.model import key_of
 from genkit.merge.inputs import Inputs
-from genkit.merge.matching import Part
+from genkit.merge.matching import Part, blended_components, part_of
 from genkit.merge.settings import MergeSettings
 from genkit.runtime.errors import InputError
 
@@ -26,6 +26,20 @@ def _by_block(names: list[str], ratios: Sequence[float]) -> tuple[float | None, 
         )
     base = ratios[0] if len(ratios) > count else None
     return base, dict(zip(names, ratios[-count:], strict=True))
+
+
+def _parts_of(inputs: Inputs, named: list[Part]) -> list[Part]:
+    """Those that have a ratio. One that the user `named` must be there to be blended."""
+    first = inputs.models[0]
+    if not first.denoiser:
+        return [Part.MODEL]
+    present = {part_of(f"{component}/") for component in blended_components(inputs.every)}
+    for part, what in ((Part.CLIP, "text encoder"), (Part.VAE, "VAE")):
+        if part in named and part not in present:
+            raise InputError(
+                f"None of the models has a {what} for --{part} to blend. Leave it out."
+            )
+    return [p for p in (Part.UNET, Part.CLIP, Part.VAE) if first.has_unet or p in present]
 
 
 class Shares:
@@ -51,19 +65,19 @@ class Shares:
         own = [ratio for part, ratio in named.items() if part not in inputs.donors]
         unnamed = dict.fromkeys(Part, given.ratio or 0.0)
         if given.ratio is None and not given.blocks and all(ratio is None for ratio in own):
-            unnamed = dict.fromkeys(Part, self._usual_ratio(settings)) | {Part.VAE: 0.0}
+            unnamed = dict.fromkeys(Part, self._default_ratio(settings)) | {Part.VAE: 0.0}
         elif settings.weights and not self._adds:
             raise InputError("--weights and a ratio both set the first model's share. Give one.")
         unnamed |= {} if base is None else {Part.CLIP: base}
         unnamed |= dict.fromkeys(inputs.donors, 1.0)
-        parts = [Part.UNET, Part.CLIP, Part.VAE] if first.denoiser else [Part.MODEL]
+        parts = _parts_of(inputs, [part for part, ratio in named.items() if ratio])
         self.by_part = {
             part: unnamed[part] if (ratio := named[part]) is None else ratio
             for part in parts
             if not (part is Part.UNET and self.by_block)
         }
 
-    def _usual_ratio(self, settings: MergeSettings) -> float:
+    def _default_ratio(self, settings: MergeSettings) -> float:
         if self._adds:
             return 1.0 if settings.weights else 0.5
         return 1 - self._weights[0] / sum(self._weights)

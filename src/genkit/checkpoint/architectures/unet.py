@@ -31,7 +31,7 @@ _RESNET = {
     "out_layers.3": "conv2",
     "skip_connection": "conv_shortcut",
 }
-_MOST_LEVELS = 6
+_MAX_LEVELS = 6
 
 
 def _table(keys: Collection[str]) -> Table:
@@ -48,7 +48,7 @@ def _table(keys: Collection[str]) -> Table:
         "out.2": "conv_out",
     }
     layers, attending = _shape(keys)
-    for level in range(_MOST_LEVELS):
+    for level in range(_MAX_LEVELS):
         first, down, up = level * (layers + 1), f"down_blocks.{level}", f"up_blocks.{level}"
         for i in range(layers):
             links |= within(f"input_blocks.{first + i + 1}.0", f"{down}.resnets.{i}", _RESNET)
