@@ -77,7 +77,7 @@ def _require_fit(checkpoint: Checkpoint, component: str, wrong: list[str]) -> No
     if wrong:
         raise InputError(
             f"The {component} of {checkpoint.name} does not fit its config: {progress.some(wrong)} "
-            "missing, unexpected or of another shape. Download it again."
+            "missing, unexpected or of another shape. Download it again, or check --component."
         )
 
 

@@ -32,14 +32,14 @@ OpenedModel = Checkpoint
 
 
 def check_generation(
-    choice: ModelChoice, sampling: Sampling, init_image: InitImage | None = None
+    choice: ModelChoice, sampling: Sampling, init_image: InitImage | None = None, prompt: str = ""
 ) -> OpenedModel:
     """Open a model of any family, having refused all that can be before its weights are fetched."""
     has_mask = bool(init_image and read_init_image(init_image)[1])
     name = choice.name or DEFAULT_MODEL
     model = peek(name)
     if names_a_pipeline(model) or flow_architecture(model):
-        return open_pipeline(name, model, choice, sampling, from_image=bool(init_image))
+        return open_pipeline(name, model, choice, sampling, prompt, from_image=bool(init_image))
     if model.denoiser == TRANSFORMER:
         raise InputError(
             f"{model.name} is a transformer of a family that genkit does not know as a single "

@@ -7,7 +7,7 @@ import accelerate
 import diffusers
 import transformers
 
-from genkit.checkpoint.model import MODEL_INDEX, VAE, Checkpoint
+from genkit.checkpoint.model import MODEL_INDEX, TRANSFORMER, VAE, Checkpoint, Layout
 from genkit.diffusion.backbones.family import PipelineFamily, component_classes, network_names
 from genkit.diffusion.networks import load_network, load_pretrained, load_processor
 from genkit.diffusion.settings import ModelChoice
@@ -95,7 +95,9 @@ class PipelineLoader:
         if issubclass(kind, transformers.PreTrainedModel):
             network = load_pretrained(kind, checkpoint, name, hardware)
         else:
-            network = load_network(kind, checkpoint, name, hardware, exact=name != VAE)
+            # A single file's config is borrowed, and may be of a variant with fewer layers.
+            exact = name == TRANSFORMER and checkpoint.layout is Layout.FILE
+            network = load_network(kind, checkpoint, name, hardware, exact)
         if name == VAE and self._low_memory and hasattr(network, "enable_tiling"):
             network.enable_tiling()
         # Too large for the GPU even alone: each layer goes there only while it runs.

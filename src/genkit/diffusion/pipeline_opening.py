@@ -52,7 +52,12 @@ def flow_architecture(single_file: Checkpoint) -> str | None:
 
 
 def open_pipeline(
-    name: str, model: Checkpoint, choice: ModelChoice, sampling: Sampling, from_image: bool = False
+    name: str,
+    model: Checkpoint,
+    choice: ModelChoice,
+    sampling: Sampling,
+    prompt: str = "",
+    from_image: bool = False,
 ) -> Checkpoint:
     """`model` is what `peek(name)` gave, or a merge."""
     named = dict(choice.components)
@@ -68,6 +73,7 @@ def open_pipeline(
         configs = _without(configs, SAFETY_CHECKER)
     family = family_for(configs)
     family.plan(sampling)
+    family.unweighted(prompt)
     if from_image and not isinstance(family, FlowFamily):
         raise only_from_text(model.name)
 
@@ -88,6 +94,7 @@ def open_pipeline(
     origins = [*(model.origins if own else ()), *(o for part in parts for o in part.origins)]
     checkpoint = replace(
         configs,
+        layout=model.layout,
         weights=own | {key: w for part in parts for key, w in part.weights.items()},
         sources=(*model.sources, *(source for part in parts for source in part.sources)),
         origins=tuple(origins),

@@ -5,7 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from genkit.checkpoint.model import MODEL_INDEX, SCHEDULER_CONFIG, VAE, Checkpoint
+from genkit.checkpoint.model import (
+    MODEL_INDEX,
+    SCHEDULER_CONFIG,
+    TRANSFORMER,
+    VAE,
+    Checkpoint,
+)
 from genkit.diffusion.model_defaults import read_defaults
 from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.settings import Plan, Sampler, Sampling, Size
@@ -140,12 +146,12 @@ class FlowFamily(PipelineFamily):
 
     @property
     def latent_channels(self) -> int:
-        channels = int(self.config("transformer")["in_channels"])
+        channels = int(self.config(TRANSFORMER)["in_channels"])
         return channels // 4 if self.packs_latents else channels
 
     def stages(self) -> list[list[str]]:
         text = [name for name in network_names(self.checkpoint) if name.startswith("text_encoder")]
-        return [[VAE, *text], [VAE, "transformer"]]
+        return [[VAE, *text], [VAE, TRANSFORMER]]
 
     def pack(self, latents: Tensor) -> Tensor:
         """As the pipeline's loop holds them."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from genkit.checkpoint.model import Checkpoint
+from genkit.checkpoint.model import TRANSFORMER, Checkpoint
 from genkit.diffusion.backbones.family import NO_GUIDANCE, Arguments, FlowFamily, count_tokens
 
 
@@ -17,7 +17,7 @@ class Flux1(FlowFamily):
 
     @property
     def takes_guidance(self) -> bool:
-        return bool(self.config("transformer").get("guidance_embeds"))
+        return bool(self.config(TRANSFORMER).get("guidance_embeds"))
 
     @property
     def takes_negative(self) -> bool:

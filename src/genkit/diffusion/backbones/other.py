@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from genkit.checkpoint.model import MODEL_INDEX, VAE, Checkpoint
+from genkit.checkpoint.model import MODEL_INDEX, TRANSFORMER, UNET, VAE, Checkpoint
 from genkit.diffusion.backbones.family import NO_GUIDANCE, Arguments, PipelineFamily, count_tokens
 from genkit.diffusion.settings import Plan
 from genkit.runtime.errors import InputError
@@ -53,7 +53,7 @@ class OtherPipeline(PipelineFamily):
 
     @property
     def native_side(self) -> int:
-        latents = (self.config("transformer") or self.config("unet")).get("sample_size")
+        latents = (self.config(TRANSFORMER) or self.config(UNET)).get("sample_size")
         own = latents * self.vae_scale_factor if isinstance(latents, int) else None
         return max(own or self._defaults["height"] or 1024, _SMALLEST_NATIVE_SIDE)
 

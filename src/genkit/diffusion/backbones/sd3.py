@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from genkit.checkpoint.model import Checkpoint
+from genkit.checkpoint.model import TRANSFORMER, Checkpoint
 from genkit.diffusion.backbones.family import (
     NO_GUIDANCE,
     Arguments,
@@ -30,16 +30,16 @@ class StableDiffusion3(FlowFamily):
     def steps_and_guidance(self) -> tuple[int, float]:
         if "turbo" in self.checkpoint.name.lower():  # its configs are those of 3.5 Large
             return 4, NO_GUIDANCE
-        is_3_5 = self.config("transformer").get("qk_norm")
+        is_3_5 = self.config(TRANSFORMER).get("qk_norm")
         return 28, 4.5 if is_3_5 else 7.0
 
     @property
     def size_multiple(self) -> int:
-        return int(self.config("transformer").get("patch_size", 2)) * self.vae_scale_factor
+        return int(self.config(TRANSFORMER).get("patch_size", 2)) * self.vae_scale_factor
 
     @property
     def native_side(self) -> int:
-        return int(self.config("transformer").get("sample_size", 128)) * self.vae_scale_factor
+        return int(self.config(TRANSFORMER).get("sample_size", 128)) * self.vae_scale_factor
 
     def stages(self) -> list[list[str]]:
         # Without T5, the pipeline asks the transformer how many zeros stand in for it.
