@@ -168,7 +168,7 @@ class FlowFamily(PipelineFamily):
         return self.pack(latents)
 
     def noise(self, height: int, width: int, generator: Any) -> Tensor:
-        """What the pipeline would draw in fp32. In half precision, it would draw other numbers."""
+        """What the pipeline would draw from this generator."""
         import torch
 
         return torch.randn((1, self.latent_channels, height, width), generator=generator)

@@ -40,6 +40,8 @@ class QwenImage(FlowFamily):
             count = count_tokens(pipeline.tokenizer, pipeline.prompt_template_encode.format(text))
             self.require_whole(count - pipeline.prompt_template_encode_start_idx, _MOST_TOKENS)
             tokens, mask = pipeline.encode_prompt(text, max_sequence_length=_MOST_TOKENS)
+            if mask is None:  # which the pipeline would warn of
+                mask = tokens.new_ones(tokens.shape[:2]).long()
             arguments |= {f"{prefix}prompt_embeds": tokens, f"{prefix}prompt_embeds_mask": mask}
         return arguments
 
