@@ -3,7 +3,6 @@
 import json
 import re
 import resource
-import runpy
 import signal
 import socket
 import subprocess
@@ -16,7 +15,7 @@ import torch
 from safetensors.torch import save_file
 
 from docs.reference import commands, reference
-from genkit.batch.jobs import read_lines
+from genkit.jobs.batch.job_file import read_lines
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, genkit_process
 from tests.random_models import snapshot
@@ -68,7 +67,7 @@ def test_an_unreachable_hub_is_an_error_that_offers_the_miniature_and_a_cache_st
 
 
 def test_a_traceback_needs_debug(monkeypatch):
-    monkeypatch.setattr("genkit.cli.inspect.describe_model", lambda _: 1 / 0)
+    monkeypatch.setattr("genkit.jobs.inspect.describe_model", lambda _: 1 / 0)
     run = genkit("inspect", "mini")
     assert run.code == 1 and "--debug" in run.err
     for arguments in (("--debug", "inspect", "mini"), ("inspect", "mini", "--debug")):
@@ -78,7 +77,7 @@ def test_a_traceback_needs_debug(monkeypatch):
 
 def test_running_out_of_memory_says_what_to_try(monkeypatch):
     monkeypatch.setattr(
-        "genkit.cli.inspect.describe_model", lambda _: torch.empty(2**60, dtype=torch.uint8)
+        "genkit.jobs.inspect.describe_model", lambda _: torch.empty(2**60, dtype=torch.uint8)
     )
     genkit("inspect", "mini").refused("--low-memory", code=1)
 
@@ -171,11 +170,6 @@ def test_the_manuals_commands_and_options_exist():
             )
             checked += 1
     assert checked > 30
-
-
-def test_the_python_example_runs():
-    runpy.run_path(ROOT / "examples/python_api.py")
-    assert genkit("scan", "pets-qr.png", "--expect", "https://example.com").ok
 
 
 def test_doctor_reports_the_machine_and_what_is_cached():

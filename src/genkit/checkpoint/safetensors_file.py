@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from genkit.checkpoint.weight import CHUNK, DTYPES, Weight, all_finite, torch_dtype
-from genkit.runtime import device
+from genkit.checkpoint.weight import CHUNK, DTYPES, Span, Weight, all_finite, torch_dtype
+from genkit.runtime import threads
 from genkit.runtime.errors import InputError
 from genkit.runtime.progress import Advance
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-LARGEST_HEADER = 100_000_000  # the format's own limit
+MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _LENGTH_BYTES = 8
 
 
@@ -26,12 +26,12 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
     size = path.stat().st_size
     with path.open("rb") as file:
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-        if LARGEST_HEADER < length <= size and file.read(1) == b"{":
+        if MAX_HEADER_BYTES < length <= size and file.read(1) == b"{":
             raise InputError(
                 f"{path} has a header of {_over_the_limit(length)}. Its metadata is too large: "
                 "save it again without."
             )
-        if size < _LENGTH_BYTES or length > LARGEST_HEADER:
+        if size < _LENGTH_BYTES or length > MAX_HEADER_BYTES:
             raise InputError(f"{path} is not a safetensors file. Download it again.")
         start = _LENGTH_BYTES + length
         _require_whole(path, size, start)
@@ -48,7 +48,7 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
 
 
 def _over_the_limit(length: int) -> str:
-    return f"{length:,} bytes, and safetensors allows {LARGEST_HEADER // 10**6} MB"
+    return f"{length:,} bytes, and safetensors allows {MAX_HEADER_BYTES // 10**6} MB"
 
 
 def _require_whole(path: Path, size: int, needed: int) -> None:
@@ -64,7 +64,7 @@ def _weight(path: Path, start: int, key: str, entry: dict[str, Any]) -> Weight:
         raise ValueError(f"the shape or place of {key} is not made of whole numbers")
     if dtype not in DTYPES:
         raise InputError(f"{key} in {path} has the quantised or unknown dtype {dtype}.")
-    chunks = partial(_chunks, path, start + begin, dtype, math.prod(shape))
+    chunks = Span(partial(_chunks, path, start + begin, dtype), 0, math.prod(shape))
     return Weight(dtype, shape, chunks, f"{key} in {path}")
 
 
@@ -77,12 +77,12 @@ def _end_of_data(entries: dict[str, Any], weights: dict[str, Weight]) -> int:
     return position
 
 
-def _chunks(path: Path, offset: int, dtype: str, count: int) -> Iterator[Tensor]:
+def _chunks(path: Path, offset: int, dtype: str, first: int, count: int) -> Iterator[Tensor]:
     import torch
 
     width = DTYPES[dtype][1]
     with path.open("rb") as file:
-        file.seek(offset)
+        file.seek(offset + first * width)
         for done in range(0, count, CHUNK):
             raw = torch.empty(min(CHUNK, count - done) * width, dtype=torch.uint8)
             if file.readinto(raw.numpy().data) != len(raw):
@@ -103,7 +103,7 @@ def write(
         header[key] = {"dtype": weight.dtype, "shape": weight.shape, "data_offsets": place}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > LARGEST_HEADER:
+    if len(text) > MAX_HEADER_BYTES:
         raise InputError(
             f"With its metadata and configs, the file's header would have "
             f"{_over_the_limit(len(text))}. Give -o a folder's name."
@@ -118,7 +118,7 @@ def write(
                 file.write(_stored(weight, chunk).numpy().data)
         return weight.size
 
-    with device.workers() as pool:
+    with threads.workers() as pool:
         for size in pool.map(store, (key for key, _ in ordered)):
             advance(size)
 

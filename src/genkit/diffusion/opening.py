@@ -2,35 +2,82 @@
 
 from dataclasses import replace
 
-from genkit.checkpoint import families, kinds, lora, prediction
+from genkit.checkpoint import architectures, configs, families, kinds, lora, prediction
 from genkit.checkpoint.model import (
     MODEL_INDEX,
     TEXT_ENCODERS,
+    TRANSFORMER,
     UNET,
     VAE,
     Checkpoint,
+    Layout,
     OtherPrediction,
 )
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.unread import with_unread_finite
-from genkit.diffusion.settings import DEFAULT_MODEL, ModelChoice, Size
+from genkit.diffusion.backbones import names_a_pipeline
+from genkit.diffusion.init_image import read_init_image
+from genkit.diffusion.pipeline_opening import flow_architecture, open_pipeline, peek
+from genkit.diffusion.settings import (
+    DEFAULT_MODEL,
+    SAFETY_CHECKER,
+    InitImage,
+    ModelChoice,
+    Sampling,
+    Size,
+)
 from genkit.runtime.errors import InputError
 
-SAFETY_CHECKER = "safety_checker"
+OpenedModel = Checkpoint
 
 
-def open_model(choice: ModelChoice, default: str = DEFAULT_MODEL) -> Checkpoint:
+def check_generation(
+    choice: ModelChoice, sampling: Sampling, init_image: InitImage | None = None, prompt: str = ""
+) -> OpenedModel:
+    """Open a model of any family, having refused all that can be before its weights are fetched."""
+    has_mask = bool(init_image and read_init_image(init_image)[1])
+    name = choice.name or DEFAULT_MODEL
+    model = peek(name)
+    if names_a_pipeline(model) or flow_architecture(model):
+        return open_pipeline(name, model, choice, sampling, prompt, from_image=bool(init_image))
+    if model.denoiser == TRANSFORMER:
+        raise InputError(
+            f"{model.name} is a transformer of a family that genkit does not know as a single "
+            "file. Give --model its diffusers folder or hub id."
+        )
+    if model.layout is Layout.FILE:
+        checkpoint = runnable(model, choice, has_mask)
+    else:
+        checkpoint = open_model(choice, has_mask=has_mask)
+    require_size(checkpoint, sampling.size)
+    return checkpoint
+
+
+def open_model(
+    choice: ModelChoice, default: str = DEFAULT_MODEL, has_mask: bool = False
+) -> Checkpoint:
+    """Open a U-Net model, for the methods that need one."""
     components = [UNET, VAE, *TEXT_ENCODERS, *([SAFETY_CHECKER] if choice.safety_checker else [])]
     runs_on = choice.device, choice.dtype
-    return runnable(open_checkpoint(choice.name or default, components, runs_on), choice)
+    return runnable(open_checkpoint(choice.name or default, components, runs_on), choice, has_mask)
 
 
-def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
+def runnable(checkpoint: Checkpoint, choice: ModelChoice, has_mask: bool = False) -> Checkpoint:
     """The checkpoint with all its configs and the chosen LoRAs."""
-    if not checkpoint.is_diffusion:
+    if names_a_pipeline(checkpoint) or checkpoint.denoiser == TRANSFORMER:
+        raise InputError(
+            f"{checkpoint.name} is not a Stable Diffusion U-Net model, which this needs. Use "
+            "SD 1.x, SD 2.x or SDXL; `genkit generate` draws with the others."
+        )
+    if choice.components:
+        raise InputError(
+            f"--component is not for U-Net models such as {checkpoint.name}. Use `genkit merge "
+            "--vae-from` or `--clip-from`."
+        )
+    if not checkpoint.has_unet:
         kind = kinds.kind_of(checkpoint)
         what = f"a {kind}, " if kind in (kinds.LORA, kinds.TEXTUAL_INVERSION) else ""
-        advice = "Give it to --lora." if kind == kinds.LORA else "Try --model mini."
+        advice = "Give it to --lora." if kind == kinds.LORA else "Give --model a whole model."
         raise InputError(f"{checkpoint.name} is {what}not a Stable Diffusion model. {advice}")
     if isinstance(checkpoint.prediction, OtherPrediction):
         raise InputError(
@@ -38,8 +85,8 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
             "sample. Use a model that predicts noise or v."
         )
     checkpoint = prediction.overridden(checkpoint, choice.prediction)
-    checkpoint = replace(checkpoint, files=families.folder_files(checkpoint))
-    _require_text_to_image(checkpoint)
+    checkpoint = replace(checkpoint, files=configs.folder_files(checkpoint))
+    _require_inputs(checkpoint, has_mask)
     index = checkpoint.config(MODEL_INDEX)
     optional = ["text_encoder_2", *([SAFETY_CHECKER] if choice.safety_checker else [])]
     # A single file never has the safety checker that its folder named.
@@ -59,14 +106,18 @@ def runnable(checkpoint: Checkpoint, choice: ModelChoice) -> Checkpoint:
 
 def require_size(checkpoint: Checkpoint, size: Size | None) -> None:
     if size and (levels := checkpoint.config(f"{VAE}/config.json").get("block_out_channels")):
-        size.require_drawable(2 ** (len(levels) - 1))
+        size.require_multiple(2 ** (len(levels) - 1))
 
 
-def _require_text_to_image(checkpoint: Checkpoint) -> None:
+def _require_inputs(checkpoint: Checkpoint, has_mask: bool) -> None:
+    """Refuse a U-Net that takes more than this job can show it."""
     latent_channels = checkpoint.config(f"{VAE}/config.json").get("latent_channels", 4)
-    is_refiner = families.family_of(checkpoint) is families.Family.REFINER
-    if is_refiner or families.input_channels(checkpoint) != latent_channels:
+    channels = families.input_channels(checkpoint)
+    inpaints = channels == 2 * latent_channels + 1
+    is_refiner = families.family_of(checkpoint) is architectures.REFINER
+    if is_refiner or not (channels == latent_channels or (inpaints and has_mask)):
+        advice = "Give `genkit generate` --image and --mask, or use" if inpaints else "Use"
         raise InputError(
             f"{checkpoint.name} ({families.describe(checkpoint)}) edits pictures and cannot draw "
-            "one from text alone. Use a text-to-image model."
+            f"one from text alone. {advice} a text-to-image model."
         )

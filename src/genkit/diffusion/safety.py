@@ -5,13 +5,21 @@ from PIL import Image
 
 from genkit.checkpoint.model import Checkpoint
 from genkit.diffusion.networks import load_network, load_processor
-from genkit.diffusion.opening import SAFETY_CHECKER
+from genkit.diffusion.settings import SAFETY_CHECKER
 from genkit.runtime.device import Hardware
 from genkit.runtime.errors import GenkitError
+
+_FLAGGED = (
+    "The model's safety checker flagged the picture, so it was not saved. "
+    "Try another seed or prompt, or --no-safety-checker."
+)
 
 
 class FlaggedError(GenkitError):
     """One picture was withheld. A run of many may go on without it."""
+
+    def __init__(self, message: str = _FLAGGED) -> None:
+        super().__init__(message)
 
 
 class SafetyChecker:
@@ -33,7 +41,4 @@ class SafetyChecker:
             images=[np.array(picture)],  # a copy, which it blacks out
         )
         if flagged:
-            raise FlaggedError(
-                "The model's safety checker flagged the picture, so it was not saved. "
-                "Try another seed or prompt, or --no-safety-checker."
-            )
+            raise FlaggedError

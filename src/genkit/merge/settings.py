@@ -9,7 +9,7 @@ from genkit.checkpoint.model import Prediction
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError, require_range
 
-_FURTHEST = 10  # for the methods that add a difference, whose ratio may be negative
+_MAX_RATIO = 10  # for the methods that add a difference, whose ratio may be negative
 
 
 class Method(StrEnum):
@@ -35,7 +35,7 @@ class Ratios:
     unet: float | None = None
     clip: float | None = None
     vae: float | None = None
-    ratio: float | None = None  # for whatever the others leave out
+    ratio: float | None = None  # for each component without a ratio of its own
     blocks: tuple[float, ...] = ()
 
 
@@ -55,7 +55,7 @@ class MergeSettings:
     take_finite: bool = False
 
     def __post_init__(self) -> None:
-        low, high = (-_FURTHEST, _FURTHEST) if self.method.adds else (0, 1)
+        low, high = (-_MAX_RATIO, _MAX_RATIO) if self.method.adds else (0, 1)
         for name, donor in (("unet", None), ("clip", self.clip_from), ("vae", self.vae_from)):
             require_range(
                 f"--{name}", getattr(self.ratios, name), *((0, 1) if donor else (low, high))
@@ -77,10 +77,10 @@ class MergeSettings:
         if self.density is not None and self.method not in (Method.TIES, Method.DARE):
             raise InputError("--density is for --method ties and dare.")
         if self.ratios.blocks and self.ratios.unet is not None:
-            raise InputError("--blocks and --unet both set the U-Net. Give one of them.")
+            raise InputError("--blocks and --unet both set the denoiser. Give one of them.")
 
     @property
-    def kept_share(self) -> float:
+    def density_or_default(self) -> float:
         """`density`, or the default of the method's paper."""
         return self.density or (0.2 if self.method is Method.TIES else 0.5)
 

@@ -26,7 +26,8 @@ from genkit.person.runs import RunConfig
 from genkit.person.training.job import Job
 from genkit.person.training.spec import Stage, TrainSpec
 from genkit.runtime import progress
-from genkit.runtime.device import Hardware, accelerated
+from genkit.runtime.device import Hardware
+from genkit.runtime.distributed import accelerated
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.output import Target
 

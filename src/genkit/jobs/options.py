@@ -1,0 +1,170 @@
+"""The options that several commands share. A request inherits the groups that it takes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from genkit.checkpoint.lora import Lora
+from genkit.checkpoint.model import Prediction
+from genkit.diffusion.prompt import parse_prompt
+from genkit.diffusion.settings import ModelChoice, Sampler, Sampling, Size
+from genkit.jobs.option import ComponentName, Exempt, LoraName, ModelName, Option, argument
+from genkit.jobs.original import Original
+from genkit.jobs.report import Report
+from genkit.jobs.request import OUTPUT, Request
+from genkit.jobs.seeds import for_each_seed
+from genkit.runtime.device import Precision
+from genkit.runtime.errors import InputError
+from genkit.runtime.output import Destination, Target
+from genkit.runtime.recipe import Picture
+
+MODEL, SAMPLING = "Model", "Sampling"
+size_option = partial(Option, metavar="WIDTHxHEIGHT", joined="x")
+OUTPUT_PATH = Option(OUTPUT, short="-o", metavar="PATH", recipe=Exempt.UNSAFE)
+
+
+def checked_prompt(prompt: str) -> str:
+    if not parse_prompt(prompt).text.strip():
+        raise InputError("The prompt is empty. Say what to draw.")
+    return prompt
+
+
+class Writing(Request):
+    output: str | None = OUTPUT_PATH.doc(
+        "A file, or a folder to put a new name in. Default: the working folder."
+    )
+    force: bool = Option(OUTPUT, recipe=Exempt.UNSAFE).doc("Overwrite the output if it exists.")
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(self.output, self.force)
+
+
+class Prompted(Request):
+    prompt: str = argument(recipe="prompt").doc(
+        "What to draw. Prompt weights: (a cat:1.3), (a cat)1.3, cat++."
+    )
+
+
+class OnDevice(Request):
+    device: str | None = Option(MODEL, recipe=Exempt.UNSAFE).doc(
+        "The GPU or CPU to run on: cuda, cuda:N, mps or cpu. Default: the first there is."
+    )
+
+
+class InPrecision(OnDevice):
+    dtype: Precision | None = Option(MODEL, recipe="model.dtype").doc(
+        "Precision. fp16 and bf16 halve the memory. Default: the fastest that is safe."
+    )
+
+
+def _loras(original: Original) -> list[str]:
+    used = original.recipe["model"]["loras"]
+    return [f"{original.model(one['name'])}:{float(one['strength']):.17f}" for one in used]
+
+
+class WithLoras(Request):
+    lora: list[LoraName] | None = Option(MODEL, metavar="PATH:SCALE", recipe=_loras).doc(
+        "Add a LoRA at this scale (default 1; lower it for a weaker effect). May be repeated."
+    )
+
+    @property
+    def loras(self) -> tuple[Lora, ...]:
+        return tuple(map(Lora.parse, self.lora or ()))
+
+
+class Predicting(Request):
+    prediction: Prediction | None = Option(
+        MODEL, recipe="model.prediction", yields_to=("model",)
+    ).doc("The prediction type, epsilon (noise) or v-prediction, if the model's file does not say.")
+
+
+def _components(original: Original) -> list[str]:
+    used = original.recipe["model"].get("components", {})
+    return [f"{part}={original.model(name)}" for part, name in used.items()]
+
+
+def _component(text: str) -> tuple[str, str]:
+    part, _, name = text.partition("=")
+    if not (part and name):
+        raise InputError(f"--component takes NAME=PATH, such as vae=ae.safetensors, not '{text}'.")
+    return part, name
+
+
+class Running(WithLoras, InPrecision, Predicting):
+    """How a diffusion model runs, whichever it is."""
+
+    component: list[ComponentName] | None = Option(
+        MODEL, metavar="NAME=PATH", recipe=_components
+    ).doc(
+        "For a transformer model: take its vae, text_encoder or another component from this "
+        "file, folder or hub id. base=PATH gives all that it lacks. May be repeated."
+    )
+    low_memory: bool = Option(MODEL, recipe="model.low_memory").doc(
+        "Use less memory (VRAM), more slowly: CFG passes in turn, and a tiled VAE."
+    )
+    no_safety_checker: bool = Option(MODEL, recipe=Exempt.UNSAFE).doc(
+        "Skip the model's NSFW safety checker."
+    )
+    compile: bool = Option(MODEL, recipe=Exempt.UNSAFE).doc(
+        "Run torch.compile first: a slow start that pays off in long batches."
+    )
+
+    @property
+    def choice(self) -> ModelChoice:
+        components = tuple(map(_component, self.component or ()))
+        renamed = {"safety_checker": not self.no_safety_checker, "compiled": self.compile}
+        return self.settings(ModelChoice, loras=self.loras, components=components, **renamed)
+
+
+class Choosing(Running):
+    model: ModelName | None = Option(
+        MODEL,
+        short="-m",
+        envvar="GENKIT_MODEL",
+        recipe=lambda old: old.model(old.recipe["model"]["name"]),
+    ).doc(
+        "The checkpoint: a hub id, a diffusers folder, a single file, or the built-in mini or "
+        "mini-night."
+    )
+
+    @property
+    def choice(self) -> ModelChoice:
+        if self.model is not None and not self.model.strip():
+            raise InputError("--model is empty. Name a model, such as mini.")
+        return replace(super().choice, name=self.model)
+
+
+class Sampled(Request):
+    seed: str | None = Option(
+        SAMPLING, short="-s", joined=",", recipe=lambda old: int(old.recipe["seed"])
+    ).doc("The starting noise: 7, or 1,2,5-10 for a picture each. Default: random.")
+    negative: str = Option(SAMPLING, "", short="-n", recipe="sampling.negative").doc(
+        "The negative prompt: what to keep out."
+    )
+    steps: int | None = Option(SAMPLING, recipe="sampling.steps").doc(
+        "Denoising steps, 1 to 500. More are slower and finer. "
+        "Default: the model's or method's own."
+    )
+    guidance: float | None = Option(SAMPLING, recipe="sampling.guidance").doc(
+        "CFG scale (classifier-free guidance), 0 to 100. Raise it to follow the prompt more "
+        "closely; 1 turns it off. Default: the model's own, such as 7.5."
+    )
+    size: str | None = size_option(SAMPLING, recipe="sampling.size").doc(
+        "The resolution in pixels, such as 512x768. Default: the model's own."
+    )
+    sampler: Sampler | None = Option(SAMPLING, recipe="sampling.sampler").doc(
+        "The sampler (scheduler). Default: the model's or method's own."
+    )
+    stored_spacing: bool = Option(
+        SAMPLING, recipe=lambda old: old.recipe["sampling"].get("stored_spacing", True)
+    ).doc("Use the timestep spacing in the model's scheduler config, as diffusers does.")
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.settings(Sampling, size=None if self.size is None else Size.parse(self.size))
+
+    def save_each(
+        self, targets: dict[int, Target], report: Report, draw: Callable[[int], Picture]
+    ) -> None:
+        for_each_seed(targets, report, lambda seed, target: self.save(draw(seed), target, report))
