@@ -33,7 +33,7 @@ class Generate(Prompted, Choosing, Sampled, Writing):
         start = self.settings(InitImage) if self.image else None
         inputs = [path for path in (self.image, self.mask) if path]
         targets = claim(self.destination, checked_prompt(self.prompt), self.seed, inputs)
-        opened = check_generation(choice, sampling, start)
+        opened = check_generation(choice, sampling, start, self.prompt)
         yield targets.values()
 
         from genkit.diffusion.generate import generate

@@ -156,6 +156,7 @@ class Sampled(Request):
     sampler: Sampler | None = Option(SAMPLING, recipe="sampling.sampler").doc(
         "The sampler (scheduler). Default: the model's or method's own."
     )
+    # A recipe from 0.2.0 lacks it, and that release always did so.
     stored_spacing: bool = Option(
         SAMPLING, recipe=lambda old: old.recipe["sampling"].get("stored_spacing", True)
     ).doc("Use the timestep spacing in the model's scheduler config, as diffusers does.")

@@ -241,7 +241,7 @@ class QrArt(Choosing, Sampled, Writing):
         if keep:
             read_mask(keep, sampling.size or (1, 1))
         choice, guidance = self.choice, self.settings(Guidance)
-        checkpoint = check_generation(choice, sampling)
+        checkpoint = check_generation(choice, sampling, prompt=words)
         companion = open_controlnet(checkpoint, self.controlnet, (choice.device, choice.dtype))
         if not companion:
             require_controlnet_free(guidance)
