@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measuring import row
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.metrics.scoring import Inception
 from genkit.person import runs, weights
 from genkit.person.data.sets import DataChoice, open_data
@@ -38,9 +38,9 @@ def train_with_the_same_g1(data, settings, job):
     trainer.train(build, job.config("pose", settings, data, settings.steps), job)
 
 
-def measured(folder, data, perception):
+def measured(folder, data, neural_metrics):
     model = PoseModel.load(runs.open_run(str(folder), "pose"), choose())
-    evaluation = evaluate(model, data, perception, sample=200)
+    evaluation = evaluate(model, data, neural_metrics, sample=200)
     evaluation.sheet.save(folder.with_suffix(".png"))
     return evaluation.rows
 
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     ward = open_data(DataChoice(SHARED / "data/people/ward"))
     state = training.train(ward, WHOLE, Job(WORK / "whole"))
     print(f"{state.steps}, {state.seconds_loading / state.seconds:.1%} of it loading")
-    networks = Perception(choose(), Inception.TORCHVISION)
+    networks = NeuralMetrics(choose(), Inception.TORCHVISION)
     row("Output", *COLUMNS)
     for scores in measured(WORK / "whole", ward, networks):
         show(scores["row"], scores)

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks.measuring import row
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.metrics.scoring import Inception
 from genkit.mini.figures.data_set import write_figures
 from genkit.person import runs
@@ -21,18 +21,18 @@ STEPS, SEEDS, PAIRS = 300, (0, 1, 2), 64
 COLUMNS = "ssim", "lpips", "fid_tv", "mask_iou"
 
 
-def scores(data, safe, seed, perception):
+def scores(data, safe, seed, neural_metrics):
     job = Job(WORK / f"{safe}-{seed}", steps=STEPS, seed=seed)
     training.train(data, PRESETS[Preset.SMALL].model_copy(update={"safe": safe}), job)
     model = TryOnModel.load(runs.open_run(str(job.folder), "tryon"), choose())
-    return evaluation.redrawn(model, data, perception, sample=PAIRS, limit=PAIRS)[0]
+    return evaluation.redrawn(model, data, neural_metrics, sample=PAIRS, limit=PAIRS)[0]
 
 
 if __name__ == "__main__":
     if not (folder := WORK / "figures").exists():
         Target(folder, is_folder=True).write(lambda root: write_figures(root, 150, PAIRS, seed=1))
     figures = open_data(DataChoice(folder), with_parses=True)
-    networks = Perception(choose(), Inception.TORCHVISION)
+    networks = NeuralMetrics(choose(), Inception.TORCHVISION)
     row("SAFE", *COLUMNS)
     for position in Safe:
         each = [scores(figures, position, seed, networks) for seed in SEEDS]

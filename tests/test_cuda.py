@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from genkit.mini.judge import Judge
+from genkit.mini.judge import MiniDetector
 from tests.conftest import genkit
 
 pytestmark = [
@@ -33,7 +33,7 @@ def test_a_seed_is_the_same_picture_as_on_the_cpu(sampler):
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
 def test_the_methods_that_take_gradients_work_at_half_precision(dtype):
     placed = genkit("dualopt", "a cat and a rabbit", *MINI, "--dtype", dtype, "--explain").paths[0]
-    assert {sighting.subject for sighting in Judge().detect(Image.open(placed))} == {
+    assert {sighting.subject for sighting in MiniDetector().detect(Image.open(placed))} == {
         "cat",
         "rabbit",
     }

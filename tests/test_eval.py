@@ -129,7 +129,7 @@ def test_a_default_network_that_cannot_be_had_is_left_out_and_named(drawn, monke
 
     monkeypatch.setattr(scoring.Scorer, "_load", unavailable)
     request = scoring.Request("a cat", ["a cat"], None, "evil/model")
-    scores = scoring.Scorer(scoring.Networks(), {}).score(Image.open(drawn), request)
+    scores = scoring.Scorer(scoring.MetricModels(), {}).score(Image.open(drawn), request)
     assert (
         scores["presence"] and scores["full_prompt"] is None and scoring.DEFAULT_CLIP in caplog.text
     )

@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 import torch
 
-from genkit.metrics import perception
+from genkit.metrics import neural_metrics
 from genkit.metrics.image_metrics import MetricTracker
 from genkit.runtime.device import Precision, choose
 from genkit.runtime.errors import GenkitError
@@ -18,11 +18,13 @@ def test_fid_in_the_span_of_the_pictures_is_the_usual_one():
     a, b = np.cov(made.T), np.cov(real.T)
     expected = (made.mean(0) - real.mean(0)).square().sum() + np.trace(a + b)
     expected -= 2 * np.sqrt(scipy.linalg.eigvals(a @ b)).real.sum()
-    assert perception.fid(made, real) == pytest.approx(float(expected), rel=1e-4)
+    assert neural_metrics.fid(made, real) == pytest.approx(float(expected), rel=1e-4)
 
 
 def test_the_inception_score_counts_the_classes():
-    assert perception.inception_score(50 * torch.eye(5).repeat(4, 1)) == pytest.approx(5, rel=1e-3)
+    assert neural_metrics.inception_score(50 * torch.eye(5).repeat(4, 1)) == pytest.approx(
+        5, rel=1e-3
+    )
 
 
 def refuse(*arguments, **options):
@@ -30,8 +32,8 @@ def refuse(*arguments, **options):
 
 
 def test_a_network_that_cannot_be_had_says_so(figures, monkeypatch):
-    monkeypatch.setattr(perception, "_original_inception", refuse)
-    monkeypatch.setattr(perception.timm_models, "find", refuse)
+    monkeypatch.setattr(neural_metrics, "_original_inception", refuse)
+    monkeypatch.setattr(neural_metrics.timm_models, "find", refuse)
     done = genkit("tryon", "eval", figures, "-m", "mini", "--limit", 2, "--json")
     row = done.records[0]
     assert row["fid"] is row["lpips"] is None and row["ssim"] > 0.5
@@ -45,9 +47,9 @@ def test_the_original_inception_gives_fid_its_own_name(monkeypatch):
     monkeypatch.setattr(
         original.FeatureExtractorInceptionV3, "load_state_dict", lambda *arguments: None
     )
-    monkeypatch.setattr(perception.timm_models, "find", refuse)
+    monkeypatch.setattr(neural_metrics.timm_models, "find", refuse)
     tracker, pictures = (
-        MetricTracker(perception.Perception(choose("cpu"))),
+        MetricTracker(neural_metrics.NeuralMetrics(choose("cpu"))),
         torch.zeros(2, 3, 32, 32).byte(),
     )
     tracker.update(l1=[0.0])
@@ -63,7 +65,7 @@ def test_the_original_inception_gives_fid_its_own_name(monkeypatch):
 
 @pytest.mark.hub
 def test_the_real_networks_rank_the_miniature_over_the_baselines(figures):
-    fetched(perception.VGG), fetched(perception.TORCHVISION_INCEPTION)
+    fetched(neural_metrics.VGG), fetched(neural_metrics.TORCHVISION_INCEPTION)
     done = genkit(
         "tryon", "eval", figures, "-m", "mini", "--limit", 8, "--inception", "torchvision", "--json"
     )

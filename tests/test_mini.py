@@ -17,7 +17,7 @@ from genkit.dualopt.planners.choosing import Planner
 from genkit.dualopt.settings import Mixing, Mode
 from genkit.metrics.detection import check
 from genkit.mini import words
-from genkit.mini.judge import Judge
+from genkit.mini.judge import MiniDetector
 from genkit.mini.training import __main__ as recipe
 from genkit.mini.training import autoencoder, control, denoiser, detector, scenes
 from genkit.qr.structure import Level
@@ -41,14 +41,14 @@ def test_it_is_small_and_knows_the_benchmark(mini):
 
 def test_the_headline_picture_has_its_cat_and_rabbit():
     picture = Image.open(genkit("dualopt", "a cat and a rabbit", "-m", "mini", "-s", 1).path)
-    assert [s.subject for s in sorted(Judge().detect(picture), key=lambda s: s.x)] == [
+    assert [s.subject for s in sorted(MiniDetector().detect(picture), key=lambda s: s.x)] == [
         "cat",
         "rabbit",
     ]
 
 
 def test_the_layout_model_alone_puts_each_animal_in_its_box(mini):
-    judge, right = Judge(), []
+    judge, right = MiniDetector(), []
     for seed, prompt in enumerate(prompt_sets.PromptSet.ANIMALS.prompts()[::3]):
         boxes = Planner().plan(prompt)
         picture = dualopt(mini, prompt, boxes, seed, Sampling(steps=6), Mixing(Mode.LAYOUT)).image
@@ -90,7 +90,7 @@ def font():
 
 
 def test_the_judge_is_right_on_unseen_scenes_and_sees_nothing_in_a_blur(font):
-    judge, rng, right, fooled = Judge(), Random("held out"), [], []
+    judge, rng, right, fooled = MiniDetector(), Random("held out"), [], []
     for _ in range(100):
         scene = scenes.random_scene(rng, off_grid=True)
         picture = to_image(scenes.render(scene)[None] / 2 + 0.5)
@@ -140,7 +140,7 @@ def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monk
         save(tmp_path)
     options = "--controlnet", "./mini-controlnet", "-m", "./mini-night", "--steps", 1
     assert genkit("qrart", "--url", "a", "--prompt", "a cat", *options).path.exists()
-    assert Judge(tmp_path / "judge.safetensors").detect(Image.new("RGB", (64, 64))) == []
+    assert MiniDetector(tmp_path / "judge.safetensors").detect(Image.new("RGB", (64, 64))) == []
     photo = "figures/train/id00000000_0.png"
     for method in ("pose", "tryon"):
         assert genkit(method, "run", photo, "--pose", photo, "-m", f"people/{method}").ok

@@ -13,7 +13,7 @@ from genkit.person.data import tables
 from genkit.person.data.sets import DataChoice, open_data
 from genkit.person.framing import CropBox, Framing, is_drawn
 from genkit.person.keypoints import Pose
-from genkit.person.parses import Labels, Part
+from genkit.person.parses import LabelScheme, Part
 from genkit.runtime.errors import InputError
 from tests.conftest import genkit, needs_shared
 from tests.people import JUMPING, STANDING, levels, saved, write_annotations
@@ -198,7 +198,7 @@ def test_viton_hd_as_it_is_downloaded():
     shutil.copy("a_keypoints.json", "data/train/openpose_json/00001_00_keypoints.json")
     found = open_data(DataChoice(Path("data")), with_parses=True)
     assert [path.parent.name for path in found.train.pictures] == ["image"]
-    assert (found.train.labels, found.test) == (Labels.ATR, None)
+    assert (found.train.labels, found.test) == (LabelScheme.ATR, None)
 
 
 def change_keypoints(data, change):
@@ -245,7 +245,7 @@ def test_the_real_data_sets_pass_the_checks():
     assert (len(ward.test.pairs), len(ccp.train.parses), ccp.train.labels) == (
         1400,
         500,
-        Labels.LIP,
+        LabelScheme.LIP,
     )
     for split in (ward.test, ccp.test):
         assert np.mean([is_drawn(Image.open(path)) for path in split.pictures[::5]]) < 0.05
@@ -276,9 +276,9 @@ def test_label_10_is_a_neck_when_small_and_a_jumpsuit_when_large():
     photo = saved("a")
     neck = (photo.parse == 13) & (np.arange(256)[:, None] > photo.points[1, 1] - 8)
     with_neck = np.where(neck, 10, photo.parse).astype(np.uint8)
-    assert neck.any() and (parses.as_lip(with_neck, parses.Labels.LIP) == photo.parse).all()
+    assert neck.any() and (parses.as_lip(with_neck, parses.LabelScheme.LIP) == photo.parse).all()
     jumpsuit = np.where(photo.parse == 9, 10, photo.parse).astype(np.uint8)
-    assert (parses.as_lip(jumpsuit, parses.Labels.LIP) == jumpsuit).all()
+    assert (parses.as_lip(jumpsuit, parses.LabelScheme.LIP) == jumpsuit).all()
 
 
 def test_a_pose_editors_file_is_a_picture_and_a_list_of_frames_an_animation():

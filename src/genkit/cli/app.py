@@ -1,5 +1,6 @@
 """The `genkit` command."""
 
+import gc
 import io
 import signal
 import sys
@@ -67,4 +68,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     prefer_huge_pages()
+    gc.set_threshold(100_000)  # importing torch and diffusers makes millions of lasting objects
     app(prog_name="genkit")

@@ -1,9 +1,9 @@
 """`genkit.json`: what a model folder may say about how it likes to be run."""
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from genkit.checkpoint.model import Checkpoint
-from genkit.runtime.errors import InputError
+from genkit.runtime import versioned_json
 
 DEFAULTS_FILE = "genkit.json"
 FORMAT_VERSION = 1
@@ -20,13 +20,5 @@ class ModelDefaults(BaseModel, frozen=True):
 
 
 def read_defaults(checkpoint: Checkpoint) -> ModelDefaults:
-    try:
-        defaults = ModelDefaults.model_validate(checkpoint.config(DEFAULTS_FILE))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(
-            f"{DEFAULTS_FILE} in {checkpoint.name} is damaged: {first['loc'][0]}: {first['msg']}."
-        ) from error
-    if defaults.version > FORMAT_VERSION:
-        raise InputError(f"{checkpoint.name} is from a newer genkit. Upgrade to run it.")
-    return defaults
+    stored = checkpoint.config(DEFAULTS_FILE)
+    return versioned_json.validate(ModelDefaults, stored, f"{DEFAULTS_FILE} in {checkpoint.name}")

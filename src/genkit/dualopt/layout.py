@@ -13,7 +13,7 @@ from genkit.runtime import versioned_json
 from genkit.runtime.errors import InputError, require_text
 
 FORMAT_VERSION = 1
-MOST_BOXES = 30  # GLIGEN was trained with this many slots
+MAX_BOXES = 30  # GLIGEN was trained with this many slots
 _MAX_BYTES = 1_000_000
 
 Span = tuple[int, int]
@@ -88,8 +88,8 @@ def locate(boxes: Sequence[Box], text: str) -> list[Span]:
 
     Boxes with the same phrase take its occurrences in turn, and share the last.
     """
-    if not 1 <= len(boxes) <= MOST_BOXES:
-        raise InputError(f"A layout has 1 to {MOST_BOXES} boxes, not {len(boxes)}.")
+    if not 1 <= len(boxes) <= MAX_BOXES:
+        raise InputError(f"A layout has 1 to {MAX_BOXES} boxes, not {len(boxes)}.")
     taken: dict[int, Span] = {}
     # Longer phrases choose first, so that "cat" leaves the cat of "red cat" alone.
     for index in sorted(range(len(boxes)), key=lambda i: -len(_stems(boxes[i].phrase))):

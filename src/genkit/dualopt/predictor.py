@@ -14,7 +14,7 @@ from genkit.diffusion.prompt import parse_prompt
 from genkit.diffusion.settings import Plan
 from genkit.dualopt import attention_maps
 from genkit.dualopt.attention_maps import AttentionProbe
-from genkit.dualopt.layout import MOST_BOXES, Box, locate
+from genkit.dualopt.layout import MAX_BOXES, Box, locate
 from genkit.dualopt.settings import FAST_SHARE, Mixing, step_size
 
 _LOSS_SCALE = 256  # keeps fp16 gradients from vanishing; dividing by the RMS undoes it
@@ -115,7 +115,7 @@ class DualOpt:
 
 def _gligen_inputs(edges: Tensor, phrases: Tensor) -> dict[str, Tensor]:
     """GLIGEN's input for the negative and positive rows, always padded to its 30 slots."""
-    spare = MOST_BOXES - len(edges)
+    spare = MAX_BOXES - len(edges)
     used = F.pad(torch.ones_like(phrases[:, 0]), (0, spare))
     return {
         "boxes": F.pad(edges.to(phrases), (0, 0, 0, spare)).expand(2, -1, -1),

@@ -9,7 +9,7 @@ from genkit.jobs.report import Report
 from genkit.jobs.request import OUTPUT, Request, Work
 from genkit.mini.figures.data_set import write_figures
 from genkit.person import annotating, photos
-from genkit.person.estimators import Estimators, Unavailable
+from genkit.person.estimators import Estimators, ModelUnavailableError
 from genkit.person.posing import photos_in
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError, require_range
@@ -58,7 +58,7 @@ class Annotate(Estimating):
                     try:
                         for file in annotating.annotate(path, estimators, with_parses, self.force):
                             written.append(file)
-                    except Unavailable as error:
+                    except ModelUnavailableError as error:
                         if not written:
                             raise
                         error.args = (f"{error} Writing only keypoints, as `--parser none` does.",)
@@ -97,7 +97,7 @@ def _draw(
             if to
             else Target(drawing, force, True)
         )
-        drawing = target.write(partial(annotating.drawn_for_checking(photo).save, format="PNG"))
+        drawing = target.write(partial(annotating.draw_annotations(photo).save, format="PNG"))
     for file in (*written, drawing):
         report.saved(file, input=str(path))
 

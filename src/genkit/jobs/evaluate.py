@@ -40,7 +40,7 @@ class Scoring(OnDevice):
     )
 
     def scorer(self) -> Scorer:
-        return Scorer(self.settings(scoring.Networks), {JUDGE: _judge})
+        return Scorer(self.settings(scoring.MetricModels), {JUDGE: _judge})
 
 
 class Evaluate(Scoring):
@@ -87,9 +87,9 @@ def _recipe_if_any(path: Path) -> Recipe:
 
 
 def _judge() -> Detector:
-    from genkit.mini.judge import Judge
+    from genkit.mini.judge import MiniDetector
 
-    return Judge().find
+    return MiniDetector().find
 
 
 def _understand(recipe: Recipe, path: Path) -> tuple[scoring.Request, str]:
@@ -103,7 +103,7 @@ def _understand(recipe: Recipe, path: Path) -> tuple[scoring.Request, str]:
             method = Mixing(**recipe["mixing"]).label
         else:
             subjects = reading.read(text).subjects
-            phrases = [s.phrase for s in subjects for _ in range(min(s.count, layout.MOST_BOXES))]
+            phrases = [s.phrase for s in subjects for _ in range(min(s.count, layout.MAX_BOXES))]
             edges = None
         return scoring.Request(
             text, phrases, edges, str(model.get("detector"))

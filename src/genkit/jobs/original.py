@@ -68,8 +68,8 @@ class Original:
             is_same = weights.is_file() and file_hash(weights) == described["sha256"]
             return None if is_same else weights.name
 
-        if name == "mini":
-            return _same(name, "model", changed(runs.MINIATURES / method))
+        if folder := runs.built_in(name, method):
+            return _same(name, "model", changed(folder))
         if "/" in name and (root := models.at_hand(name)):
             return _same(name, "model", changed(root))
         return self._find(name, "model", changed)

@@ -12,7 +12,7 @@ from genkit.jobs.request import OUTPUT, Request
 from genkit.person.backends import BackendChoice
 from genkit.person.data.sets import DataChoice
 from genkit.person.estimators import BUILT_IN, Estimators
-from genkit.person.parses import Labels
+from genkit.person.parses import LabelScheme
 from genkit.person.runs import Method
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import open_picture
@@ -35,7 +35,7 @@ class OnData(Request):
 
 
 class Labelled(Request):
-    labels: Labels | None = Option(DATA, recipe="photo.labels").doc(
+    labels: LabelScheme | None = Option(DATA, recipe="photo.labels").doc(
         "The label set of human-parsing maps that do not name their own."
     )
 

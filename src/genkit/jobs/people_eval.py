@@ -17,7 +17,6 @@ from genkit.runtime.errors import require_range
 from genkit.runtime.output import Target
 
 if TYPE_CHECKING:
-    from genkit.metrics.perception import Perception
     from genkit.person.evaluation.measuring import Evaluation
 
 
@@ -49,17 +48,21 @@ class PeopleEval(OnData, WithBackend, Writing):
         dtype = self.dtype if self.model else None
         return BackendChoice.of(self.model, method, True, self.device, dtype)
 
-    def perception(self) -> "Perception | None":
+    def neural_metrics(self) -> "Perception | None":
         if not self.sample:
             return None
-        from genkit.metrics.perception import Perception
+        from genkit.metrics.neural_metrics import NeuralMetrics
 
-        return Perception(choose(self.device, self.dtype), self.inception)
+        return NeuralMetrics(choose(self.device, self.dtype), self.inception)
 
     def show(
-        self, evaluation: "Evaluation", perception: "Perception | None", report: Report
+        self, evaluation: "Evaluation", neural_metrics: "Perception | None", report: Report
     ) -> None:
-        missing = {"not_measured": perception.missing} if perception and perception.missing else {}
+        missing = (
+            {"not_measured": neural_metrics.missing}
+            if neural_metrics and neural_metrics.missing
+            else {}
+        )
         for _, group in groupby(evaluation.rows, lambda row: row.get("task")):
             rows = list(group)
             header, *lines = _table(rows)

@@ -109,6 +109,6 @@ class PoseEval(PeopleEval):
 
         from genkit.person.evaluation.pose import evaluate
 
-        perception, estimators = self.perception(), Estimators(device=self.device)
-        found = evaluate(backend.poser(), data, estimators, perception, self.sample, self.limit)
-        self.show(found, perception, report)
+        neural_metrics, estimators = self.neural_metrics(), Estimators(device=self.device)
+        found = evaluate(backend.poser(), data, estimators, neural_metrics, self.sample, self.limit)
+        self.show(found, neural_metrics, report)

@@ -21,7 +21,7 @@ from genkit.runtime.errors import InputError
 from genkit.runtime.output import Destination, slug
 
 if TYPE_CHECKING:
-    from genkit.person.training.trainer import Standing
+    from genkit.person.training.trainer import TrainState
 
 TRAINING = "Training"
 
@@ -55,7 +55,7 @@ class Training(OnData, InPrecision):
     force: bool = Option(OUTPUT).doc("Discard the run in that folder, and start again.")
 
     def job(self, method: Method, preset: str) -> Job:
-        if Destination(self.output).output is None and processes.how_many() > 1:
+        if Destination(self.output).output is None and processes.world_size() > 1:
             raise InputError("Several processes must agree on the run's folder. Name it with -o.")
         stem = slug(f"{method} {self.data.resolve().name} {preset}")
         unused = next(p for n in count(1) if not (p := Path(f"{stem}-{n}")).exists())
@@ -75,6 +75,6 @@ class Training(OnData, InPrecision):
             raise InputError(f"--{(first['loc'] or ['size'])[0]}: {problem}.") from None
 
 
-def report_training(job: Job, standing: "Standing | None", report: Report) -> None:
+def report_training(job: Job, standing: "TrainState | None", report: Report) -> None:
     if standing:
         report.saved(job.folder, **asdict(standing))

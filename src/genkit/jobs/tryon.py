@@ -66,7 +66,7 @@ class TryOnRun(Redrawing):
         estimators, destination = self.estimators, self.destination
         given = zip(GARMENTS, (self.top, self.bottom, self.jacket, self.hair), strict=True)
         donors = [(part, path) for part, paths in given for path in paths or ()]
-        if len(donors) > wardrobe.MOST_GARMENTS:
+        if len(donors) > wardrobe.MAX_GARMENTS:
             raise InputError(f"That is more than the limit of {wardrobe.MOST_GARMENTS} garments.")
         if not (donors or pose or self.order):
             raise InputError(
@@ -136,6 +136,6 @@ class TryOnEval(Labelled, PeopleEval):
         from genkit.person.evaluation.tryon import evaluate
 
         # Only a trained model redraws whole pictures, which is what the networks measure.
-        perception = self.perception() if backend.run else None
-        found = evaluate(backend.dresser(), data, perception, self.sample, self.limit)
-        self.show(found, perception, report)
+        neural_metrics = self.neural_metrics() if backend.run else None
+        found = evaluate(backend.dresser(), data, neural_metrics, self.sample, self.limit)
+        self.show(found, neural_metrics, report)

@@ -8,7 +8,7 @@ import torch
 from skimage.metrics import structural_similarity
 from torch import Tensor
 
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 
 
 def ssim(pred: Tensor, real: Tensor) -> list[float]:
@@ -41,8 +41,8 @@ def iou(pred: np.ndarray, real: np.ndarray) -> float:
 class MetricTracker:
     """The measures of one row of a table, gathered batch by batch."""
 
-    def __init__(self, perception: Perception | None = None) -> None:
-        self._perception = perception
+    def __init__(self, neural_metrics: NeuralMetrics | None = None) -> None:
+        self._perception = neural_metrics
         self._values: dict[str, list[float]] = defaultdict(list)
         self._features: dict[str, list[Tensor]] = defaultdict(list)
 

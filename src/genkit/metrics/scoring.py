@@ -28,7 +28,7 @@ class Inception(StrEnum):
 
 
 @dataclass(frozen=True)
-class Networks:
+class MetricModels:
     """None is the default, which is skipped if it cannot be had. One that is named must load."""
 
     clip: str | None = None
@@ -48,7 +48,9 @@ class Request:
 
 
 class Scorer:
-    def __init__(self, networks: Networks, built_in: Mapping[str, Callable[[], Detector]]) -> None:
+    def __init__(
+        self, networks: MetricModels, built_in: Mapping[str, Callable[[], Detector]]
+    ) -> None:
         self._networks, self._built_in = networks, built_in
         self._loaded: dict[tuple[str, str], Any] = {}
         for role in ("detector", "clip", "captioner"):  # a mistyped name fails before any work

@@ -46,7 +46,7 @@ class Detector(nn.Module):
         return self.subjects(features).float(), self.colours(features).float()
 
 
-class Judge:
+class MiniDetector:
     def __init__(self, weights: Path = WEIGHTS) -> None:
         self._detector = Detector().eval()
         self._detector.load_state_dict(load_file(weights))

@@ -54,7 +54,7 @@ def annotate(
         yield file
 
 
-def drawn_for_checking(photo: Photo) -> Image.Image:
+def draw_annotations(photo: Photo) -> Image.Image:
     """The skeleton on the photo and, if there is a parse, that beside it."""
     image = photo.image.copy()
     image.thumbnail(_MAX_OVERLAY_SIZE)

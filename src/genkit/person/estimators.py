@@ -32,7 +32,7 @@ _MIN_JOINT_CONFIDENCE, _MIN_PARSE_CONFIDENCE = 0.5, 0.78  # means, below which a
 Loaded = TypeVar("Loaded")
 
 
-class Unavailable(GenkitError):
+class ModelUnavailableError(GenkitError):
     """A model cannot be had, so no later photo will fare better."""
 
 
@@ -173,8 +173,8 @@ def _rounded(box: BBox) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
-def _unavailable(error: GenkitError, advice: str) -> Unavailable:
-    failure = Unavailable(f"{error}{advice}")
+def _unavailable(error: GenkitError, advice: str) -> ModelUnavailableError:
+    failure = ModelUnavailableError(f"{error}{advice}")
     failure.exit_code = error.exit_code
     return failure
 

@@ -110,7 +110,7 @@ def read_pose(path: Path, canvas: Size | None = None) -> Pose:
 def read_frames(path: Path) -> list[Any]:
     """OpenPose saves a frame a file, and ComfyUI a list of them."""
     try:
-        stored = json.loads(read_text(path, most_megabytes=MAX_MEGABYTES))
+        stored = json.loads(read_text(path, max_megabytes=MAX_MEGABYTES))
     except (ValueError, RecursionError):
         stored = None
     return stored if isinstance(stored, list) and stored else [stored]

@@ -14,7 +14,7 @@ from genkit.runtime.pictures import open_picture
 Parse = NDArray[np.uint8]  # (height, width), in LIP's numbers, and 20 for a bag
 
 
-class Labels(StrEnum):
+class LabelScheme(StrEnum):
     LIP = "lip"
     ATR = "atr"
 
@@ -128,26 +128,26 @@ def share_on_the_person(indices: NDArray[np.uint8], norm_points: Points) -> floa
 
 
 def labels_of(
-    indices: NDArray[np.uint8], norm_points: Points, stated: Labels | None = None
-) -> Labels | None:
+    indices: NDArray[np.uint8], norm_points: Points, stated: LabelScheme | None = None
+) -> LabelScheme | None:
     """Which numbering puts a face on the head; without a face, `stated`. None if nothing tells."""
     if indices.max() >= len(ATR):
-        return Labels.LIP
+        return LabelScheme.LIP
     head = _labels_near(indices, norm_points[[0, 14, 15]], 0.01)
     lip_face, atr_face = np.sum(head == list(LIP).index("face")), np.sum(head == ATR.index("face"))
     if lip_face != atr_face:
-        return Labels.LIP if lip_face > atr_face else Labels.ATR
+        return LabelScheme.LIP if lip_face > atr_face else LabelScheme.ATR
     if stated:
         return stated
     # Seen from behind: LIP's 4 is sunglasses, and ATR's 5 a skirt.
     chest = _labels_near(indices, _along_torso(norm_points, 0.5, 0.8), 0.03)
     if np.sum(chest == 4) > chest.size / 3:
-        return Labels.ATR
-    return Labels.LIP if np.sum(chest == 5) > chest.size / 3 else None
+        return LabelScheme.ATR
+    return LabelScheme.LIP if np.sum(chest == 5) > chest.size / 3 else None
 
 
-def as_lip(indices: NDArray[np.uint8], labels: Labels) -> Parse:
-    if labels is Labels.LIP:
+def as_lip(indices: NDArray[np.uint8], labels: LabelScheme) -> Parse:
+    if labels is LabelScheme.LIP:
         return _with_neck(indices)
     return np.array([lip_number(name) for name in ATR] + [0] * 3, np.uint8)[indices]
 

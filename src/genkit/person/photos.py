@@ -11,7 +11,7 @@ from PIL import Image
 from genkit.person import alignment, keypoints, parses
 from genkit.person.framing import is_drawn
 from genkit.person.keypoints import Joint, NoPersonError, Points, Pose, Size
-from genkit.person.parses import Labels, Parse
+from genkit.person.parses import LabelScheme, Parse
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import read_cut_out, read_picture, upright_size
 from genkit.runtime.recipe import Recipe, describe_input
@@ -65,7 +65,10 @@ def with_annotations(photo: Path) -> list[Path]:
 
 
 def read_photo(
-    path: Path, estimates: PhotoAnnotator, with_parse: bool = False, labels: Labels | None = None
+    path: Path,
+    estimates: PhotoAnnotator,
+    with_parse: bool = False,
+    labels: LabelScheme | None = None,
 ) -> Photo:
     image, origin = read_picture(path), Recipe(describe_input(path))
     if (file := keypoints_beside(path)).exists():
@@ -88,7 +91,7 @@ def read_photo(
     return Photo(image, points, parse, origin, read_cut_out(path) if with_parse else None)
 
 
-def read_donor(path: Path, estimates: PhotoAnnotator, labels: Labels | None = None) -> Photo:
+def read_donor(path: Path, estimates: PhotoAnnotator, labels: LabelScheme | None = None) -> Photo:
     """Someone who wears a garment, or the garment alone: laid flat, hung up or cut out."""
     try:
         return read_photo(path, estimates, True, labels)
@@ -97,7 +100,7 @@ def read_donor(path: Path, estimates: PhotoAnnotator, labels: Labels | None = No
             raise
     image, origin = read_picture(path), Recipe(describe_input(path))
     if (file := parse_beside(path)).exists():
-        parse = parses.as_lip(_stored_indices(file, image.size), labels or Labels.LIP)
+        parse = parses.as_lip(_stored_indices(file, image.size), labels or LabelScheme.LIP)
         parse = parses.resize(parse, image.size)
         origin |= {"parse": describe_input(file), "labels": labels}
     else:
@@ -169,9 +172,9 @@ def _stored_indices(file: Path, size: Size) -> NDArray[np.uint8]:
     return indices
 
 
-def _stored_parse(file: Path, size: Size, points: Points, labels: Labels | None) -> Parse:
+def _stored_parse(file: Path, size: Size, points: Points, labels: LabelScheme | None) -> Parse:
     indices, norm_points = _stored_indices(file, size), keypoints.normalize(points, size)
     if parses.share_on_the_person(indices, norm_points) < 0.5:
         raise _mismatch(file, size, "the keypoints do not lie on its person")
-    labels = parses.labels_of(indices, norm_points, labels) or Labels.LIP
+    labels = parses.labels_of(indices, norm_points, labels) or LabelScheme.LIP
     return parses.resize(parses.as_lip(indices, labels), size)

@@ -12,16 +12,16 @@ Value = TypeVar("Value")
 _TIMEOUT = timedelta(days=30)  # one process may wait out all of another's work
 
 
-def how_many() -> int:
+def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
-    def gathered(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         """Every process's value, once all have come this far."""
         if self.size == 1:
             return [value]
@@ -33,14 +33,14 @@ class Team:
 
 
 @contextmanager
-def team() -> Iterator[Team]:
-    if how_many() == 1:
-        yield Team()
+def team() -> Iterator[ProcessGroup]:
+    if world_size() == 1:
+        yield ProcessGroup()
         return
     import torch.distributed
 
     torch.distributed.init_process_group("gloo", timeout=_TIMEOUT)
     try:
-        yield Team(torch.distributed.get_rank(), how_many())
+        yield ProcessGroup(torch.distributed.get_rank(), world_size())
     finally:
         torch.distributed.destroy_process_group()

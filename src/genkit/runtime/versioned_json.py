@@ -17,7 +17,7 @@ def read(schema: type[Schema], path: Path) -> Schema:
 
 
 def load(path: Path) -> Any:
-    return parse(read_text(path, most_megabytes=1), path)
+    return parse(read_text(path, max_megabytes=1), path)
 
 
 def parse(text: str | bytes, source: object, advice: str = "") -> Any:

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.dualopt import english
-from genkit.dualopt.layout import MOST_BOXES, Box
+from genkit.dualopt.layout import MAX_BOXES, Box
 from genkit.dualopt.planners import lexicon
 from genkit.dualopt.planners.few_shot import few_shot_messages
 from genkit.runtime.device import Hardware
@@ -98,7 +98,7 @@ def plan(text: str, name: str, hardware: Hardware, timeout: float) -> list[Box]:
         tokenizer, network, prefix + '{"boxes": [{"', time.monotonic() + timeout
     )
     boxes: list[Box] = []
-    while len(boxes) < MOST_BOXES:
+    while len(boxes) < MAX_BOXES:
         decoder.write('phrase": "')
         phrase = decoder.choose(f'{phrase}",' for phrase in phrases).removesuffix('",')
         decoder.write(' "box": [')

@@ -2,7 +2,7 @@
 
 import math
 
-from genkit.dualopt.layout import MOST_BOXES, BBox, Box
+from genkit.dualopt.layout import MAX_BOXES, BBox, Box
 from genkit.dualopt.planners import lexicon
 from genkit.dualopt.planners.reading import ParsedScene, read
 from genkit.dualopt.planners.relations import Relation
@@ -40,9 +40,9 @@ def plan(text: str, aspect: float) -> list[Box]:
             "Found no subject to place in the prompt. Give boxes with --box, "
             "or let a language model plan them with --planner."
         )
-    if total > MOST_BOXES:
+    if total > MAX_BOXES:
         raise InputError(
-            f"The prompt asks for {total} subjects and the limit is {MOST_BOXES} boxes. "
+            f"The prompt asks for {total} subjects and the limit is {MAX_BOXES} boxes. "
             "Ask for fewer, or give a group one box with --box."
         )
     return arrange(scene, aspect)

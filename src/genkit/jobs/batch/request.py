@@ -41,7 +41,7 @@ class Batch(Request):
         yield []
         jobs, template, force, dry_run = self.jobs, self.template, self.force, self.dry_run
         with processes.team() as team:
-            text = team.gathered("" if team.rank else _text(jobs))[0]
+            text = team.all_gather("" if team.rank else _text(jobs))[0]
             if template is not None:
                 every = templates.read_rows(
                     text, Call.read(templates.template_words(template), COMMANDS)
@@ -64,12 +64,14 @@ class Batch(Request):
                 history = History([] if force else entries)
                 runner = Runner(COMMANDS, every, history, _finished(history, team), report, force)
                 runner.adopt(noted)
-                rounds = team.gathered([] if team.rank else runner.check())[0]
+                rounds = team.all_gather([] if team.rank else runner.check())[0]
                 if noted:
                     runner.run(rounds, team, noted)
-                sound = sum(team.gathered(runner.due if dry_run else runner.done))
+                sound = sum(team.all_gather(runner.due if dry_run else runner.done))
                 # torchrun stops every process when one fails, so none may leave before the rest.
-                failed = sorted(number for some in team.gathered(runner.failed) for number in some)
+                failed = sorted(
+                    number for some in team.all_gather(runner.failed) for number in some
+                )
         if not team.rank:
             _sum_up(len(every), sound, failed, dry_run, report)
 
@@ -78,10 +80,10 @@ _KINDS: tuple[type[Request], ...] = (*REPLAYED, *OTHERS, Replay, Batch)
 COMMANDS: Commands = {kind.command: kind for kind in _KINDS}
 
 
-def _finished(history: History, team: processes.Team) -> dict[str, Finished]:
+def _finished(history: History, team: processes.ProcessGroup) -> dict[str, Finished]:
     """Each machine may have a disk of its own."""
     finished: dict[str, Finished] = {}
-    for some in team.gathered(history.finished()):
+    for some in team.all_gather(history.finished()):
         for key, seeds in some.items():
             finished[key] = finished.get(key, {}) | seeds
     return finished

@@ -92,16 +92,16 @@ class Runner:
         self._promised.clear()
         return rounds.in_order()
 
-    def run(self, rounds: list[list[str]], team: processes.Team, record: Record) -> None:
+    def run(self, rounds: list[list[str]], team: processes.ProcessGroup, record: Record) -> None:
         own = [keys[team.rank :: team.size] for keys in rounds]
-        self.unmade = team.gathered(self.unmade)[0]
+        self.unmade = team.all_gather(self.unmade)[0]
         with progress.task("Jobs", sum(map(len, own))) as advance:
             for keys in own:
                 for key in keys:
                     with self._reporting(self._keyed[key]) as report:
                         self._run(key, record, report)
                     advance(1)
-                for unmade in team.gathered(self.unmade):
+                for unmade in team.all_gather(self.unmade):
                     self.unmade = self.unmade | unmade
                 cache.clear(HEADERS)  # the round may have replaced a model
         record.ended()
@@ -181,7 +181,7 @@ class Runner:
             raise InputError(job.fault)
         request = parse(job.words, self.commands)
         if request.command == "batch" or (
-            request.command.endswith("train") and processes.how_many() > 1
+            request.command.endswith("train") and processes.world_size() > 1
         ):
             raise InputError(f"{request.command} cannot be a job of this batch. Run it by itself.")
         for path in Inputs.of(request).paths:

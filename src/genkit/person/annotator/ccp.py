@@ -46,7 +46,7 @@ class CcpDataset:
 
     def photo(self, name: str, points: np.ndarray, jewellery: int = 0) -> Photo:
         """With its makers' labels, in LIP's numbers and with bags."""
-        names = json.loads(read_text(self.root / "label_names.json", most_megabytes=1))
+        names = json.loads(read_text(self.root / "label_names.json", max_megabytes=1))
         file = Path(name).with_suffix(".png")
         parse, labels = (np.array(Image.open(self.folder / f / file)) for f in ("parses", "labels"))
         for kinds, label in ((_BAGS, parses.Label.BAG), (_JEWELLERY, jewellery)):

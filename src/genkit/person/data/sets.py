@@ -15,7 +15,7 @@ from genkit.person import keypoints, parses
 from genkit.person.data import tables
 from genkit.person.data.files import MAX_DEPTH, Files
 from genkit.person.keypoints import Points, Size, torso, visible
-from genkit.person.parses import Labels
+from genkit.person.parses import LabelScheme
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 from genkit.runtime.pictures import upright_size
@@ -33,7 +33,7 @@ _MIN_REACH = 0.55  # someone in a data set has a joint past the middle
 class DataChoice:
     folder: Path
     keypoint_frame: Size | None = None
-    labels: Labels | None = None
+    labels: LabelScheme | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Split:
     aspect: float  # the usual width over height
     pairs: NDArray[np.int_]  # (pairs, 2): a source and a target
     parses: Sequence[Path] = ()
-    labels: Labels = Labels.LIP
+    labels: LabelScheme = LabelScheme.LIP
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\n".join(self.names).encode(errors="surrogateescape"))
@@ -185,7 +185,7 @@ def _framed(
     return points, sizes if frame is None else np.broadcast_to(frame, sizes.shape)
 
 
-def _parsed(split: Split, files: Files, labels: Labels | None) -> Split:
+def _parsed(split: Split, files: Files, labels: LabelScheme | None) -> Split:
     found = {
         name: files.parse(path) for name, path in zip(split.names, split.pictures, strict=True)
     }
@@ -200,10 +200,10 @@ def _parsed(split: Split, files: Files, labels: Labels | None) -> Split:
         parses.labels_of(parses.read_indices(paths[i]), split.norm_points[i], labels)
         for i in sample
     )
-    if not labels and votes[Labels.LIP] == votes[Labels.ATR]:
+    if not labels and votes[LabelScheme.LIP] == votes[LabelScheme.ATR]:
         raise InputError(f"Cannot tell LIP's labels from ATR's in {files.root}. Give --labels.")
     return replace(
-        split, parses=paths, labels=max(Labels, key=lambda one: (votes[one], one is labels))
+        split, parses=paths, labels=max(LabelScheme, key=lambda one: (votes[one], one is labels))
     )
 
 

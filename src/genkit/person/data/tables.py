@@ -20,7 +20,7 @@ def read_rows(
     path: Path, columns: Sequence[str], delimiter: str = ","
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and its cells under `columns`, in whatever order the file has them."""
-    text = io.StringIO(read_text(path, most_megabytes=500), newline="")
+    text = io.StringIO(read_text(path, max_megabytes=500), newline="")
     reader = csv.reader(text, delimiter=delimiter)
     rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
     try:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from genkit.metrics import image_metrics
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person import parses
 from genkit.person.data import samples
 from genkit.person.data.samples import to_uint8
@@ -25,7 +25,7 @@ def mask_iou(pred: NDArray[np.uint8], real: NDArray[np.uint8]) -> list[float]:
 
 @torch.no_grad()
 def redrawn(
-    model: TryOnModel, data: DataSet, perception: Perception | None, sample: int, limit: int
+    model: TryOnModel, data: DataSet, neural_metrics: NeuralMetrics | None, sample: int, limit: int
 ) -> Rows:
     """The whole picture as the network draws it: each pair's target, or else each photo itself."""
     split, preprocessor = data.split("test"), model.preprocessor
@@ -33,7 +33,7 @@ def redrawn(
     cases = split.pairs if paired else np.arange(len(split.names))[:, None].repeat(2, axis=1)
     cases = cases[measuring.evenly_spaced(len(cases), limit)]
     names = ["model", "mean picture", *(["copy of the source"] if paired else [])]
-    trackers = {name: MetricTracker(perception) for name in names}
+    trackers = {name: MetricTracker(neural_metrics) for name in names}
     for numbers, sampled in measuring.in_batches("Redrawing", len(cases), sample):
         source, target = (
             samples.read_batch(split, side, preprocessor.size, preprocessor.hardware.device)

@@ -44,7 +44,7 @@ _SAMPLES = 10
 _AFFINE_PATCH = {8: 3, 4: 5}  # by stride
 
 
-def train(data: DataSet, settings: TryOnSettings, job: Job) -> trainer.Standing | None:
+def train(data: DataSet, settings: TryOnSettings, job: Job) -> trainer.TrainState | None:
     data.split("train")
     timm = find_timm_weights(settings.features)
     joined = timm[0] if timm and settings.join_features else None

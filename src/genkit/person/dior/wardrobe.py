@@ -14,7 +14,7 @@ from genkit.person.photos import Photo
 from genkit.runtime import progress
 from genkit.runtime.errors import InputError
 
-MOST_GARMENTS = 12
+MAX_GARMENTS = 12
 _WAIST = 0.1  # of the way from the hips to the neck
 _COLLAR = 0.035  # square torso lengths
 _USUAL_LABEL = {Part.TOP: Label.UPPER_CLOTHES, Part.BOTTOM: Label.SKIRT, Part.JACKET: Label.COAT}

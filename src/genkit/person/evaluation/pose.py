@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person.backends import Poser
 from genkit.person.data.sets import DataSet
-from genkit.person.estimators import Unavailable
+from genkit.person.estimators import ModelUnavailableError
 from genkit.person.evaluation import measuring
 from genkit.person.evaluation.measuring import Evaluation
 from genkit.person.keypoints import Pose
@@ -26,18 +26,21 @@ def evaluate(
     poser: Poser,
     data: DataSet,
     estimates: PhotoAnnotator,
-    perception: Perception | None,
+    neural_metrics: NeuralMetrics | None,
     sample: int,
     limit: int | None = None,
 ) -> Evaluation:
     """Networks look at `sample` of the pairs, and the other measures at `limit`, or all."""
     if isinstance(poser, PoseModel):  # it has stages and controls to show too
-        return pg2.evaluate(poser, data, perception, sample, limit)
+        return pg2.evaluate(poser, data, neural_metrics, sample, limit)
     split = data.split("test", paired=True)
     pairs = split.pairs[measuring.evenly_spaced(len(split.pairs), limit or len(split.pairs))]
     sampled, refusals = measuring.evenly_spaced(len(pairs), sample), []
     shown: list[list[Image.Image]] = []
-    trackers = {"model": MetricTracker(perception), "copy of the source": MetricTracker(perception)}
+    trackers = {
+        "model": MetricTracker(neural_metrics),
+        "copy of the source": MetricTracker(neural_metrics),
+    }
     with progress.task("Measuring", len(pairs)) as advance:
         for number, pair in enumerate(pairs):
             advance(1)
@@ -49,7 +52,7 @@ def evaluate(
                         parse = estimates.parse(source.image, source.points, source.name)
                         source = replace(source, parse=parse)
                     (pred,) = poser.transfer(source, pose)
-            except Unavailable:
+            except ModelUnavailableError:
                 raise
             except GenkitError as refusal:
                 refusals.append(str(refusal))

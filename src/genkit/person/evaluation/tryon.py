@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from genkit.metrics import image_metrics
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person import keypoints, parses
 from genkit.person.backends import Dresser, TryOnResult
 from genkit.person.data.sets import ANSWER_COLUMNS, DataSet, Split
@@ -39,7 +39,7 @@ _SAME = 2  # levels
 def evaluate(
     model: Dresser,
     data: DataSet,
-    perception: Perception | None,
+    neural_metrics: NeuralMetrics | None,
     sample: int,
     limit: int | None = None,
 ) -> Evaluation:
@@ -48,7 +48,7 @@ def evaluate(
     limit = limit or max(len(split.pairs), len(split.names) * _DONORS_EACH)
     rows, sheet = _swapped_tops(model, split, limit)
     if isinstance(model, TryOnModel):
-        rows = redrawn(model, data, perception, sample, limit) + rows
+        rows = redrawn(model, data, neural_metrics, sample, limit) + rows
     if table := data.files.table("answer", "test"):
         answers = split.rows(table, ANSWER_COLUMNS)
         rows += _against_answers(

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from genkit.metrics import image_metrics
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.perception import Perception
+from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person import maps
 from genkit.person.data import samples, sets
 from genkit.person.data.samples import PersonBatch, to_uint8
@@ -25,7 +25,7 @@ _ROWS = ("model", "G1 alone", *_CONTROLS, "copy of the source", "mean picture")
 def evaluate(
     model: PoseModel,
     data: DataSet,
-    perception: Perception | None,
+    neural_metrics: NeuralMetrics | None,
     sample: int,
     limit: int | None = None,
 ) -> Evaluation:
@@ -48,7 +48,7 @@ def evaluate(
         rows = pred, coarse, wrong_pose, wrong_person, source.pictures, mean.expand_as(pred)
         return target, dict(zip(_ROWS, rows, strict=True))
 
-    trackers = {row: MetricTracker(None if row in _CONTROLS else perception) for row in _ROWS}
+    trackers = {row: MetricTracker(None if row in _CONTROLS else neural_metrics) for row in _ROWS}
     if len(set(_who(split, pairs))) == 1:
         progress.notice("Not measured: the wrong person. The test pairs show only one.")
         del trackers["wrong person"]

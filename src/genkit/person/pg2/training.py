@@ -49,7 +49,7 @@ def adversarial_loss(scores: Sequence[Tensor], real: bool) -> Tensor:
     return torch.stack([F.softplus(-s if real else s).mean() for s in scores]).mean()
 
 
-def train(data: DataSet, settings: PoseSettings, job: Job) -> trainer.Standing | None:
+def train(data: DataSet, settings: PoseSettings, job: Job) -> trainer.TrainState | None:
     timm = find_timm_weights(settings.features)
     settings = settings.model_copy(update={"features": public_name(settings.features)})
     config = job.config("pose", settings, data, settings.steps)

@@ -37,7 +37,7 @@ _LOG_EVERY = 10
 
 
 @dataclass
-class Standing:
+class TrainState:
     """How far a run has come."""
 
     steps: dict[str, int] = field(default_factory=dict)  # by stage
@@ -49,7 +49,7 @@ class Standing:
         return sum(self.steps.values())
 
 
-def train(build: Callable[[Hardware], TrainSpec], config: RunConfig, job: Job) -> Standing | None:
+def train(build: Callable[[Hardware], TrainSpec], config: RunConfig, job: Job) -> TrainState | None:
     """Train, or go on training, in the job's folder. Only the first process gets a result."""
     job.require_usable_folder(config)
     with accelerated(job.device, job.dtype) as (accelerator, hardware), ExitStack() as stack:
@@ -81,19 +81,19 @@ class _Trainer:
         self.accelerator = accelerator
         self.optimisers = {name: spec.optimiser(name) for name in spec.networks}
         self.prepared = {name: accelerator.prepare(o) for name, o in self.optimisers.items()}
-        self.state = Standing()
+        self.state = TrainState()
         self.logger: TrainLogger | None = None
         self.last_sampled = -1.0
         self.saved_at = time.monotonic()
 
-    def run(self) -> Standing:
+    def run(self) -> TrainState:
         checkpoint, finished = self.job.folder / runs.CHECKPOINT, self.job.folder / runs.WEIGHTS
         if checkpoint.exists():
             self._restore()
             progress.notice(f"Resuming {self.job.folder} from step {self.state.step:,}.")
         elif finished.exists():
             progress.notice(f"{self.job.folder} has finished. Add --force to train it again.")
-            return Standing(**json.loads(weights.metadata(finished)["standing"]))
+            return TrainState(**json.loads(weights.metadata(finished)["standing"]))
         self.accelerator.wait_for_everyone()
         with ExitStack() as stack:
             if self.accelerator.is_main_process:
@@ -218,7 +218,7 @@ class _Trainer:
         for name, optimiser in self.optimisers.items():
             optimiser.load_flat_state_dict(under(f"optimiser.{name}."))
         header = weights.metadata(path)
-        self.state = Standing(**json.loads(header["standing"]))
+        self.state = TrainState(**json.loads(header["standing"]))
         if self.accelerator.scaler and (scaler := json.loads(header["scaler"])):
             self.accelerator.scaler.load_state_dict(scaler)
 

@@ -24,7 +24,7 @@ _TIMEOUT = 10  # seconds
 _SPLITS, _MIN_PER_SPLIT = 10, 20
 
 
-class Perception:
+class NeuralMetrics:
     """A network that cannot be had gives None under its measure's name, and a reason."""
 
     def __init__(self, hardware: Hardware, inception: Inception = Inception.ORIGINAL) -> None:
