@@ -48,7 +48,7 @@ class PeopleEval(OnData, WithBackend, Writing):
         dtype = self.dtype if self.model else None
         return BackendChoice.of(self.model, method, True, self.device, dtype)
 
-    def neural_metrics(self) -> "Perception | None":
+    def neural_metrics(self) -> "NeuralMetrics | None":
         if not self.sample:
             return None
         from genkit.metrics.neural_metrics import NeuralMetrics
@@ -56,7 +56,7 @@ class PeopleEval(OnData, WithBackend, Writing):
         return NeuralMetrics(choose(self.device, self.dtype), self.inception)
 
     def show(
-        self, evaluation: "Evaluation", neural_metrics: "Perception | None", report: Report
+        self, evaluation: "Evaluation", neural_metrics: "NeuralMetrics | None", report: Report
     ) -> None:
         missing = (
             {"not_measured": neural_metrics.missing}

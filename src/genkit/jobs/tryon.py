@@ -67,7 +67,7 @@ class TryOnRun(Redrawing):
         given = zip(GARMENTS, (self.top, self.bottom, self.jacket, self.hair), strict=True)
         donors = [(part, path) for part, paths in given for path in paths or ()]
         if len(donors) > wardrobe.MAX_GARMENTS:
-            raise InputError(f"That is more than the limit of {wardrobe.MOST_GARMENTS} garments.")
+            raise InputError(f"That is more than the limit of {wardrobe.MAX_GARMENTS} garments.")
         if not (donors or pose or self.order):
             raise InputError(
                 "Say what to change: --top, --bottom, --jacket, --hair, --order or --pose."
