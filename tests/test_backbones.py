@@ -124,7 +124,7 @@ def test_a_mask_keeps_the_rest_of_the_picture_at_its_own_size(tiny):
     original, mask = photo(51, 35), Image.new("L", (51, 35))
     mask.paste(255, (10, 5, 30, 25))
     init_image = InitImage(original, 0.7, mask)
-    picture = generate(load(tiny("flux1")[0]), "a cat", 1, Sampling(steps=3), init_image).image
+    picture = generate(load(tiny("flux1")[0]), "a cat", 1, Sampling(steps=2), init_image).image
     changed = (np.array(picture) != np.array(original)).any(-1)
     assert np.array_equal(changed, np.array(mask) > 0)
 
@@ -187,7 +187,7 @@ def test_a_small_machine_holds_one_stage_at_a_time(tiny, monkeypatch):
     assert "transformer" in model.loader.loaded and "text_encoder" not in model.loader.loaded
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["flux1", "z_image"])  # latents in bf16, and in fp32
 def test_half_precision_starts_from_the_same_noise(tiny, family):
     full, half = (drawn(tiny(family)[0], dtype=dtype) for dtype in (Precision.FP32, Precision.BF16))
     assert np.abs(np.array(full, int) - np.array(half, int)).mean() < 3

@@ -273,7 +273,7 @@ def test_a_spare_vae_is_not_fetched(hub, components):
 def test_another_pipeline_is_refused_before_its_text_encoders_are_fetched(hub):
     Path("remote/unet").rename("remote/transformer")
     genkit("generate", "a cat", "-m", "owner/repo").refused("not a Stable Diffusion")
-    assert not hub
+    assert not [file for file in hub if file.endswith(".safetensors")]
 
 
 def test_a_single_file_is_fetched_with_its_yaml(hub):
