@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from genkit.checkpoint import families, single_file
+from genkit.checkpoint import single_file
 from genkit.checkpoint.lora import Lora
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.backbones import family_for, load_backbone
@@ -277,7 +277,7 @@ def test_a_lora_gives_what_diffusers_gives(tiny, family):
 def write_single_file(folder, path, components):
     """Under the original keys, and without configs, as such files are published."""
     checkpoint = open_checkpoint(str(folder), components)
-    stored = single_file.pack(checkpoint, families.architecture_of(checkpoint))
+    stored = single_file.pack(checkpoint)
     save_file({key: weight.read().contiguous() for key, weight in stored.items()}, path)
     return path
 
@@ -313,6 +313,25 @@ def test_components_may_be_folders_or_files_and_are_recorded(tiny):
     ):
         with pytest.raises(InputError, match=words):
             drawn(file, components=components)
+
+
+def test_a_file_with_its_components_fetches_only_configs(tiny, hub):
+    folder = tiny("z_image")[0]
+    shutil.rmtree("remote")
+    shutil.copytree(folder, "remote")
+    file = write_single_file(folder, "turbo.safetensors", ["transformer", "vae"])
+    shutil.copyfile(folder / "text_encoder" / "model.safetensors", "qwen.safetensors")
+    model = load(file, components=(("text_encoder", "qwen.safetensors"),))
+    assert model.plan(Sampling()).steps == 8
+    assert (
+        distance(generate(model, "a cat", 5, replace(SMALL, guidance=5)).image, drawn(folder)) == 0
+    )
+    assert hub and not [sent for sent in hub if sent.endswith(".safetensors")]
+
+
+def test_a_folder_is_not_replaced_by_a_base(tiny):
+    with pytest.raises(InputError, match="is a folder"):
+        load(tiny("flux1")[0], components=(("base", str(tiny("flux1", guidance_embeds=False)[0])),))
 
 
 def test_a_sweeps_ends_are_the_two_models(tiny, monkeypatch):

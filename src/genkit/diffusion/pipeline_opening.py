@@ -66,6 +66,11 @@ def open_pipeline(
     if choice.compiled or choice.prediction:
         option = "--compile" if choice.compiled else "--prediction"
         raise InputError(f"{option} is for SD 1.x, SD 2.x and SDXL. Leave it out for {model.name}.")
+    if BASE in named and model.layout is Layout.FOLDER:
+        raise InputError(
+            f"--component {BASE} is for a single file, and {model.name} is a folder. Name each "
+            "component to replace."
+        )
     base = named.pop(BASE, None) or (name if model.layout is Layout.FOLDER else None)
     donors = {component: peek(source) for component, source in named.items()}
     configs = _with_donors_configs(_base_configs(name, model, base, named), donors)
