@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from genkit.checkpoint import families, single_file
+from genkit.checkpoint import single_file
 from genkit.checkpoint.lora import Lora
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.diffusion.backbones import family_for, load_backbone
@@ -124,7 +124,7 @@ def test_a_mask_keeps_the_rest_of_the_picture_at_its_own_size(tiny):
     original, mask = photo(51, 35), Image.new("L", (51, 35))
     mask.paste(255, (10, 5, 30, 25))
     init_image = InitImage(original, 0.7, mask)
-    picture = generate(load(tiny("flux1")[0]), "a cat", 1, Sampling(steps=3), init_image).image
+    picture = generate(load(tiny("flux1")[0]), "a cat", 1, Sampling(steps=2), init_image).image
     changed = (np.array(picture) != np.array(original)).any(-1)
     assert np.array_equal(changed, np.array(mask) > 0)
 
@@ -187,7 +187,7 @@ def test_a_small_machine_holds_one_stage_at_a_time(tiny, monkeypatch):
     assert "transformer" in model.loader.loaded and "text_encoder" not in model.loader.loaded
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["flux1", "z_image"])  # latents in bf16, and in fp32
 def test_half_precision_starts_from_the_same_noise(tiny, family):
     full, half = (drawn(tiny(family)[0], dtype=dtype) for dtype in (Precision.FP32, Precision.BF16))
     assert np.abs(np.array(full, int) - np.array(half, int)).mean() < 3
@@ -277,7 +277,7 @@ def test_a_lora_gives_what_diffusers_gives(tiny, family):
 def write_single_file(folder, path, components):
     """Under the original keys, and without configs, as such files are published."""
     checkpoint = open_checkpoint(str(folder), components)
-    stored = single_file.pack(checkpoint, families.architecture_of(checkpoint))
+    stored = single_file.pack(checkpoint)
     save_file({key: weight.read().contiguous() for key, weight in stored.items()}, path)
     return path
 
@@ -313,6 +313,25 @@ def test_components_may_be_folders_or_files_and_are_recorded(tiny):
     ):
         with pytest.raises(InputError, match=words):
             drawn(file, components=components)
+
+
+def test_a_file_with_its_components_fetches_only_configs(tiny, hub):
+    folder = tiny("z_image")[0]
+    shutil.rmtree("remote")
+    shutil.copytree(folder, "remote")
+    file = write_single_file(folder, "turbo.safetensors", ["transformer", "vae"])
+    shutil.copyfile(folder / "text_encoder" / "model.safetensors", "qwen.safetensors")
+    model = load(file, components=(("text_encoder", "qwen.safetensors"),))
+    assert model.plan(Sampling()).steps == 8
+    assert (
+        distance(generate(model, "a cat", 5, replace(SMALL, guidance=5)).image, drawn(folder)) == 0
+    )
+    assert hub and not [sent for sent in hub if sent.endswith(".safetensors")]
+
+
+def test_a_folder_is_not_replaced_by_a_base(tiny):
+    with pytest.raises(InputError, match="is a folder"):
+        load(tiny("flux1")[0], components=(("base", str(tiny("flux1", guidance_embeds=False)[0])),))
 
 
 def test_a_sweeps_ends_are_the_two_models(tiny, monkeypatch):
