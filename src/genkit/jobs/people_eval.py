@@ -17,6 +17,7 @@ from genkit.runtime.errors import require_range
 from genkit.runtime.output import Target
 
 if TYPE_CHECKING:
+    from genkit.metrics.neural_metrics import NeuralMetrics
     from genkit.person.evaluation.measuring import Evaluation
 
 
