@@ -111,7 +111,7 @@ def test_a_mistake_is_an_exception_that_names_it(options, said):
 
 def test_help_has_the_commands_options_and_defaults():
     parameters = inspect.signature(api.qrart).parameters
-    assert (parameters["robustness"].default, parameters["fit"].default) == (0.5, "crop")
+    assert (parameters["robustness"].default, parameters["fit"].default) == (0.5, "auto")
     assert "guidance: CFG scale" in api.generate.__doc__
 
 
@@ -124,3 +124,22 @@ def test_the_example_of_0_2_0_still_runs():
     source = (ROOT / "tests/python_api_0_2_0.py").read_text()
     exec(source, {"__file__": ROOT / "examples/python_api.py"})
     assert {"pets.png", "pets-qr.png", "posed.png", "dressed.png"} <= {*map(str, Path().iterdir())}
+
+
+def test_a_result_knows_its_inputs_after_a_change_of_folder(monkeypatch):
+    Image.new("RGB", (64, 64), "red").save("photo.png")
+    photo = Path("photo.png").absolute()
+    (made,) = api.generate("a cat", model="mini", steps=1, image="photo.png", seed=[1])
+    shutil.copytree(BUILT_IN / "mini-night", "night")
+    merged = api.merge("night", "mini")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    with pytest.raises(api.InputError, match="input"):
+        made.save(photo)
+    assert made.save("photo.png").exists() and merged.save("dusk").samefile("dusk")
+
+
+def test_a_picture_saved_as_a_jpeg_replays():
+    api.generate("a cat", model="mini", steps=1, seed=1).save("cat.jpg")
+    run = genkit("replay", "cat.jpg")
+    assert run.path.suffix == ".png" and "format lost" in run.err

@@ -71,7 +71,9 @@ def _one_or_all(items: list[Item]) -> Item | list[Item]:
 
 
 def _drawn(kind: type[Request], **values: object) -> Any:
-    return _one_or_all(PythonCall.of(kind, values).drawn())
+    pictures = PythonCall.of(kind, values).drawn()
+    is_listed = isinstance(values.get("seed"), list | tuple | range)
+    return pictures if is_listed else _one_or_all(pictures)
 
 
 @_with_options_of(Generate)

@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from genkit.diffusion.backbones.base import Backbone, Start
-from genkit.diffusion.init_image import describe_init_image, drawing_size, read_init_image
+from genkit.diffusion.init_image import cut_out, describe_init_image, drawing_size, read_init_image
 from genkit.diffusion.pixels import from_image
 from genkit.diffusion.settings import InitImage, Plan, Sampling
 from genkit.runtime.recipe import Picture, Recipe, new_recipe
@@ -41,7 +41,8 @@ def _from_init_image(
         redrawn = from_image(mask.resize(size, Image.Resampling.BOX))
         drawn = model.decode_image(model.inpaint(prompt, plan, seed, start, pixels, redrawn))
         drawn = drawn.resize(original.size, Image.Resampling.LANCZOS)
-        image = Image.composite(drawn, original, mask)
+        kept = cut_out(init_image.image) or original
+        image = Image.composite(drawn.convert(kept.mode), kept, mask)
     else:
         image = model.decode_image(model.sample(prompt, plan, seed, start))
     inputs = describe_init_image(init_image)

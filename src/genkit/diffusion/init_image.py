@@ -4,15 +4,20 @@ import hashlib
 import math
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from genkit.diffusion.settings import SMALLEST_SIDE, InitImage, Size
+from genkit.runtime import progress
 from genkit.runtime.errors import InputError
-from genkit.runtime.pictures import flatten, read_picture
+from genkit.runtime.pictures import flatten, read_cut_out, read_picture
 from genkit.runtime.recipe import Recipe, describe_input
 
 _MOST_AREAS = 2  # of the model's own pictures; past that, models repeat their subject
 _ASPECT_TOLERANCE = 0.01
+_NOISE = 12  # levels
+_PHOTO_SHARE = 0.3  # of a mask, in colours that no brush has
 
 
 def read_init_image(init_image: InitImage) -> tuple[Image.Image, Image.Image | None]:
@@ -20,7 +25,7 @@ def read_init_image(init_image: InitImage) -> tuple[Image.Image, Image.Image | N
     image = _read(init_image.image)
     if init_image.mask is None:
         return image, None
-    mask = _read(init_image.mask).convert("L")
+    mask = _read_mask(init_image.mask)
     if abs(math.log(mask.width * image.height / (mask.height * image.width))) > _ASPECT_TOLERANCE:
         raise InputError(
             f"--mask is {mask.width}x{mask.height} and --image is {image.width}x{image.height}. "
@@ -52,6 +57,46 @@ def _read(source: Path | Image.Image) -> Image.Image:
     if isinstance(source, Image.Image):
         return flatten(ImageOps.exif_transpose(source))
     return read_picture(source)
+
+
+def _read_mask(source: Path | Image.Image) -> Image.Image:
+    """White where it is to be redrawn, from a mask as editors and other tools save it."""
+    if layer := cut_out(source):
+        redrawn = _of_layer(np.asarray(layer))
+    else:
+        rgb = np.asarray(_read(source))
+        redrawn = rgb.max(axis=-1) * np.uint8(255 if rgb.max() == 1 else 1)  # labels of 0 and 1
+        is_tinted = (np.ptp(rgb, axis=-1) > _NOISE) & (rgb.min(axis=-1) > _NOISE)
+        if is_tinted.mean() > _PHOTO_SHARE:
+            raise InputError(
+                "--mask looks like a photograph. Give it a picture that is white where --image is "
+                "to be redrawn, and black elsewhere."
+            )
+    # JPEG's noise is no wish to blend.
+    return Image.fromarray(redrawn).point(
+        lambda v: 0 if v < _NOISE else 255 if v > 255 - _NOISE else v
+    )
+
+
+def _of_layer(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Strokes on a clear layer, or a hole erased in a picture."""
+    alpha, rgb = rgba[..., 3], rgba[..., :3]
+    shown = rgb[alpha > 127]
+    white, black = shown.min(axis=-1) > 255 - _NOISE, shown.max(axis=-1) < _NOISE
+    if white.any() and (white | black).mean() > 0.9:
+        return np.minimum(alpha, rgb.max(axis=-1))
+    is_stroke = 0 < len(shown) < alpha.size / 2 and shown.std(axis=0).max() < _NOISE
+    part = "painted" if is_stroke else "transparent"
+    progress.notice(f"--mask is not white on black, so what is {part} in it is redrawn.")
+    return alpha if is_stroke else 255 - alpha
+
+
+def cut_out(source: Path | Image.Image) -> Image.Image | None:
+    """In RGBA, if it is transparent anywhere."""
+    if not isinstance(source, Image.Image):
+        return read_cut_out(source)
+    layer = ImageOps.exif_transpose(source).convert("RGBA")
+    return None if layer.getchannel("A").getextrema()[0] == 255 else layer
 
 
 def _describe(source: Path | Image.Image) -> dict[str, str]:

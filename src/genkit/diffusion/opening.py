@@ -40,6 +40,11 @@ def check_generation(
     model = peek(name)
     if names_a_pipeline(model) or flow_architecture(model):
         return open_pipeline(name, model, choice, sampling, prompt, from_image=bool(init_image))
+    if "Transformer" in str(model.config("config.json").get("_class_name")):
+        raise InputError(
+            f"{model.name} is a denoiser's own folder. Give --model its pipeline, and this as "
+            f"--component {TRANSFORMER}=PATH."
+        )
     if model.denoiser == TRANSFORMER:
         raise InputError(
             f"{model.name} is a transformer of a family that genkit does not know as a single "

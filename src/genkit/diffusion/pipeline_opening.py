@@ -159,6 +159,13 @@ def _with_donors_configs(configs: Checkpoint, donors: dict[str, Checkpoint]) -> 
             own = {path: file for path, file in donor.files.items() if path.startswith(inside)}
         else:
             own = {inside + path: file for path, file in donor.files.items()}
+        if component == VAE and (config := f"{VAE}/config.json") in own.keys() & files.keys():
+            theirs = replace(configs, files=own).config(config).get("latent_channels")
+            if theirs != configs.config(config).get("latent_channels"):
+                raise InputError(
+                    f"The VAE of {donor.name} has other latents than {configs.name} draws. Name a "
+                    "VAE of the same family."
+                )
         if own:
             files = {
                 path: file for path, file in files.items() if not path.startswith(inside)

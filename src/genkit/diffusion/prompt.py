@@ -76,6 +76,17 @@ def parse_prompt(source: str) -> Prompt:
     return Prompt(tuple(Fragment("".join(letter for letter, _ in run), w) for w, run in runs))
 
 
+def plain_weight(source: str) -> str | None:
+    """A weight that cannot be prose, as "(ratio 16:9)", "18+" and "pre- and post-war" can."""
+    _check(source)
+    found = re.search(r"(?<!\\)\([^()]*(?::\s*[0-9]*\.[0-9]+\s*\)|\)(?:[0-9]*\.[0-9]|\+))", source)
+    return found[0] if found else None
+
+
+def unescaped(source: str) -> str:
+    return re.sub(r"\\([()+\-:])", r"\1", source.replace("<|", "< |"))
+
+
 def _start_of_word(letters: list[str]) -> int:
     word = itertools.takewhile(lambda letter: not re.match(r"[\s,.(]", letter), reversed(letters))
     return len(letters) - len(list(word))

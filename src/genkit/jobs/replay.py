@@ -29,6 +29,7 @@ from genkit.runtime.recipe import Recipe, describe_picture
 from genkit.runtime.viewing import read_rendered
 
 _COMMANDS = {kind.command: kind for kind in REPLAYED}
+_LOSSY = ("JPEG", "WEBP", "GIF")
 _ASKED_FOR_BY_NAME = {"GIF": ".gif", "JPEG": ".jpg", "TIFF": ".tif", "PDF": ".pdf", "SVG": ".svg"}
 
 
@@ -53,7 +54,7 @@ class Replay(Writing):
         kind = _command(picture, described["recipe"])
         asked = self._asked(kind)
         values = _restored(kind, picture, described, asked) | asked
-        request = kind(**values | {"output": self._place(described["format"])})
+        request = kind(**values | {"output": self._place(described)})
         words, request = Call.of(request).words, request.changed(force=self.force)
         targets = request.check(report)
         if any(one.replace and one.path.samefile(picture) for one in targets):
@@ -70,7 +71,8 @@ class Replay(Writing):
         with output.watched(compare):
             request.run(report)
         if not (asked or any(made.values()) or report.exit_code):
-            why = _why(described["recipe"], list(made))
+            is_lossy = described["format"] in _LOSSY and "printing" not in described["recipe"]
+            why = "Its format lost some." if is_lossy else _why(described["recipe"], list(made))
             progress.notice(f"The pixels differ from those of {picture}. {why}")
 
     def _asked(self, kind: type[Request]) -> dict[str, Any]:
@@ -79,8 +81,11 @@ class Replay(Writing):
             words = [re.sub(r"^--prompt=", "", word) for word in words if word != "--prompt"]
         return Call.read([*kind.command.split(), *words], _COMMANDS).values(kind)
 
-    def _place(self, stored_as: str) -> str:
-        place, suffix = self.output or "./", _ASKED_FOR_BY_NAME.get(stored_as)
+    def _place(self, described: dict[str, Any]) -> str:
+        """A code or an animation is made for its format. Any other picture is made as a PNG."""
+        has_own_format = described["recipe"].keys() & {"printing", "fps"}
+        place = self.output or "./"
+        suffix = _ASKED_FOR_BY_NAME.get(described["format"]) if has_own_format else None
         if suffix and self.destination.names_a_folder:
             return str(Path(place, f"{slug(self.picture.stem)}-again{suffix}"))
         return place + suffix if suffix and not Path(place).suffix else place

@@ -17,6 +17,12 @@ from genkit.runtime.output import Target
 from genkit.runtime.recipe import Picture
 
 OUTPUT = "Output"
+# What diffusers and the web interfaces call our options.
+_ELSEWHERE = {
+    "num_inference_steps": "steps", "guidance_scale": "guidance", "cfg": "guidance",
+    "cfg_scale": "guidance", "negative_prompt": "negative", "width": "size", "height": "size",
+    "mask_image": "mask", "init_image": "image", "generator": "seed", "shirt": "top",
+}  # fmt: skip
 Settings = TypeVar("Settings")
 
 # A request's `work` yields once, between its checks and its work, the places that it will write.
@@ -66,7 +72,8 @@ class Request:
     @classmethod
     def require_known(cls, names: Iterable[str], known: Collection[str]) -> None:
         for name in (name for name in names if name not in known):
-            close = difflib.get_close_matches(name, known, 1)
+            ours = [one for one in [_ELSEWHERE.get(name)] if one in known]
+            close = ours or difflib.get_close_matches(name, known, 1, cutoff=0.7)
             hint = "".join(f" Did you mean {one}?" for one in close)
             raise UnknownOptionError(f"`genkit {cls.command}` has no option {name}.{hint}")
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from contextlib import suppress
+from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -109,6 +109,7 @@ class Outcome(Report):
 class PythonCall:
     request: Request
     scratch: Scratch
+    folder: Path = field(default_factory=Path.cwd)  # where its relative paths start, also later
 
     @classmethod
     def of(cls, kind: type[Request], values: dict[str, object]) -> "PythonCall":
@@ -123,7 +124,8 @@ class PythonCall:
     def run(self, writes: bool, **changes: object) -> Outcome:
         outcome = Outcome(writes=writes)
         try:
-            with cache.scope(loaded):
+            moved = self.folder != Path.cwd()
+            with cache.scope(loaded), chdir(self.folder) if moved else nullcontext():
                 cache.clear(HEADERS)  # a model's files may have been replaced since the last call
                 self.request.changed(**changes).run(outcome)
         except Exception as failure:
@@ -188,7 +190,8 @@ class ImageResult:
         suffix, destination = path.suffix.lower() or ".png", Destination(str(path), force=True)
         if destination.names_a_folder:
             raise InputError(f"{path} is a folder. Name a file in it.")
-        target = destination.file(f"picture{suffix}", Inputs.of(self._call.request).data)
+        inputs = [self._call.folder / one for one in Inputs.of(self._call.request).data]
+        target = destination.file(f"picture{suffix}", inputs)
         picture = self._checked_as(suffix)
 
         def fill(hidden: Path) -> None:
@@ -230,15 +233,19 @@ class MergeResult:
         (self.details,) = call.run(writes, dry_run=not writes, **changes).records  # as --json has
         self.details.pop("would_write", None)
         self.path = Path(self.details.pop("output")) if writes else None
+        self._file = self.path and self.path.absolute()
 
     def save(self, path: PathName, force: bool = False) -> Path:
         """NAME.safetensors is a single file, and anything else a diffusers folder."""
+        if self._call.folder != Path.cwd():
+            path = os.path.join(Path.cwd(), os.path.expanduser(path))
         (record,) = self._call.run(True, output=path, force=force, dry_run=False).records
         self.path = Path(record["output"])
+        self._file = self.path.absolute()
         return self.path
 
     def filed(self) -> Path:
-        return self.path or self.save(self._unused_name())
+        return self._file or self.save(self._unused_name())
 
     def _unused_name(self) -> Path:
         return self._call.scratch.place("merged")

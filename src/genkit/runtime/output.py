@@ -166,10 +166,7 @@ class Destination:
         if not path.suffix:
             path = path.with_name(path.name + suffix)
         if path.suffix.lower() != suffix:
-            raise InputError(
-                f"{self.output} must end in {suffix}, the format that carries the recipe, "
-                "or in / for a folder."
-            )
+            raise InputError(f"{self.output} must end in {suffix}, or in / for a folder.")
         if variant:
             path = path.with_stem(f"{path.stem}-{variant}")
         _refuse_inputs(path, inputs)

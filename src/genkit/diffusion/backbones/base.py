@@ -1,5 +1,6 @@
 """What a method may ask of a diffusion model of any family."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,8 +30,10 @@ class Start:
     latents: Tensor
     strength: float
 
-    def skipped(self, steps: int) -> int:
-        return steps - max(1, round(self.strength * steps))
+    def skipped(self, steps: int, flow: bool = False) -> int:
+        """As diffusers counts them: the steps that run are rounded down, or for a flow model up."""
+        running = (math.ceil if flow else math.floor)(round(self.strength * steps, 6))
+        return steps - max(1, running)
 
 
 class Backbone(ABC):

@@ -13,7 +13,7 @@ from genkit.checkpoint.model import (
     Checkpoint,
 )
 from genkit.diffusion.model_defaults import read_defaults
-from genkit.diffusion.prompt import parse_prompt
+from genkit.diffusion.prompt import plain_weight, unescaped
 from genkit.diffusion.settings import Plan, Sampler, Sampling, Size
 from genkit.runtime.errors import InputError
 
@@ -104,13 +104,12 @@ class PipelineFamily(ABC):
 
     def unweighted(self, prompt: str) -> str:
         """The prompt without its escapes."""
-        parsed = parse_prompt(prompt)
-        if weighted := [fragment.text for fragment in parsed.fragments if fragment.weight != 1]:
+        if weighted := plain_weight(prompt):
             raise InputError(
-                f"{self.checkpoint.name} takes no prompt weights, and '{weighted[0]}' has one. "
-                r"Say it in words, or escape the signs, as in C\+\+."
+                f"{self.checkpoint.name} takes no prompt weights, and '{weighted}' has one. "
+                r"Say it in words, or write the brackets as \( and \)."
             )
-        return parsed.text
+        return unescaped(prompt)
 
     def require_whole(self, tokens: int, limit: int) -> None:
         if tokens > limit:

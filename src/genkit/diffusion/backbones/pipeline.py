@@ -89,7 +89,7 @@ class FlowBackbone(PipelineBackbone[FlowFamily]):
             # Each pipeline shifts its schedule in its own way. A run of no steps reveals it.
             pipeline.set_progress_bar_config(disable=True)
             denoise(latents, skipped=plan.steps)
-            skipped = start.skipped(plan.steps)
+            skipped = start.skipped(plan.steps, flow=True)
             latents = start.latents.lerp(latents, float(scheduler.all_sigmas[skipped]))
         pipeline.progress_bar = _progress_bar(seed)
         return family.unpack(denoise(latents, skipped).float(), height)
