@@ -84,7 +84,8 @@ def _of_layer(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
     shown = rgb[alpha > 127]
     white, black = shown.min(axis=-1) > 255 - _NOISE, shown.max(axis=-1) < _NOISE
     if white.any() and (white | black).mean() > 0.9:
-        return np.minimum(alpha, rgb.max(axis=-1))
+        strokes: NDArray[np.uint8] = np.minimum(alpha, rgb.max(axis=-1))
+        return strokes
     is_stroke = 0 < len(shown) < alpha.size / 2 and shown.std(axis=0).max() < _NOISE
     part = "painted" if is_stroke else "transparent"
     progress.notice(f"--mask is not white on black, so what is {part} in it is redrawn.")

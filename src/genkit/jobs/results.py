@@ -238,7 +238,7 @@ class MergeResult:
     def save(self, path: PathName, force: bool = False) -> Path:
         """NAME.safetensors is a single file, and anything else a diffusers folder."""
         if self._call.folder != Path.cwd():
-            path = os.path.join(Path.cwd(), os.path.expanduser(path))
+            path = str(Path(path).expanduser().absolute()) + "/" * str(path).endswith("/")
         (record,) = self._call.run(True, output=path, force=force, dry_run=False).records
         self.path = Path(record["output"])
         self._file = self.path.absolute()
