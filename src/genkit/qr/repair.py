@@ -79,6 +79,11 @@ def repair(
             "Nothing decoded, and too little of the code's parity is left, so the text could "
             f"not be checked in full. It is now '{payload}'."
         )
+    if own.symbol.version == 1:
+        progress.notice(
+            "This code is of version 1, which has no alignment pattern, so some scanners miss it "
+            "when it is tilted. For print, make a new one with --image."
+        )
     strict = Strength.at(settings.robustness).framed
     now = scan(file.as_saved(Artwork(picture)), payload, own.grid, strict)
     if now.payload == payload and _scans_well(now, settings) and not settings.crisp:
