@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngInfo
 
 from genkit import __version__
-from genkit.runtime import provenance
+from genkit.runtime import provenance, versioned_json
 from genkit.runtime.documents import open_document
 from genkit.runtime.errors import InputError
 from genkit.runtime.generation_metadata import exif_texts, read_generation
@@ -110,14 +110,9 @@ def file_hash(path: Path) -> str:
 
 
 def parse_recipe(text: str, source: object) -> Recipe:
-    try:
-        recipe = json.loads(text)
-        newer = recipe["version"] > FORMAT_VERSION
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise InputError(f"The recipe in {source} is damaged.") from None
-    if newer:
-        raise InputError(f"The recipe in {source} is from a newer genkit. Upgrade to read it.")
-    return dict(recipe)
+    name = f"The recipe in {source}"
+    stored = versioned_json.parse(text, name, "The file is damaged.")
+    return versioned_json.of_version(FORMAT_VERSION, stored, name)
 
 
 def recorded_size(recipe: Any) -> tuple[int, int] | None:

@@ -24,7 +24,24 @@ def parse(text: str | bytes, source: object, advice: str = "") -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}. {advice}".strip()) from None
+        raise InputError(
+            f"{source} is not valid JSON: {error}. {advice}".strip()
+        ) from None
+
+
+def refuse_newer(newest: int, stored: Any, source: object) -> None:
+    match stored:
+        case {"version": int(version) | float(version)} if version > newest:
+            raise InputError(f"{source} is from a newer genkit. Upgrade to read it.")
+
+
+def of_version(newest: int, stored: Any, source: object) -> dict[str, Any]:
+    """For a format whose other fields are open."""
+    refuse_newer(newest, stored, source)
+    match stored:
+        case {"version": int() | float()}:
+            return dict(stored)
+    raise InputError(f"{source} is damaged: it has no version.")
 
 
 def validate(
@@ -32,9 +49,8 @@ def validate(
 ) -> Schema:
     """The default of the schema's `version` field, if it has one, is the newest that is read."""
     # First, since a newer format need not fit this schema.
-    match stored, schema.model_fields.get("version"):
-        case {"version": int(version) | float(version)}, known if known and version > known.default:
-            raise InputError(f"{source} is from a newer genkit. Upgrade to read it.")
+    if known := schema.model_fields.get("version"):
+        refuse_newer(known.default, stored, source)
     try:
         return schema.model_validate(stored)
     except ValidationError as error:

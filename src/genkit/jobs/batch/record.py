@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from genkit.jobs.batch.hashes import digest
 from genkit.jobs.batch.job_file import Job
+from genkit.runtime import versioned_json
 from genkit.runtime.errors import InputError
 from genkit.runtime.output import slug
 
@@ -150,6 +151,5 @@ def _lines(file: Path) -> Iterator[dict[str, Any]]:
                 line = dict(json.loads(text))
             except (ValueError, TypeError):
                 continue
-            if line.get("version", FORMAT_VERSION) > FORMAT_VERSION:
-                raise InputError(f"{file} is from a newer genkit. Upgrade to resume it.")
+            versioned_json.refuse_newer(FORMAT_VERSION, line, file)
             yield line
