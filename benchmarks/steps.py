@@ -5,6 +5,7 @@ import re
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -78,8 +79,9 @@ def dualopt(work):
     return costs
 
 
-def qrart(work):
-    model = Model.load(ModelChoice(str(random_models.pipeline_folder(work / "sd15", "sd15"))))
+def qrart(work, low_memory=False):
+    folder = random_models.pipeline_folder(work / "sd15", "sd15")
+    model = Model.load(ModelChoice(str(folder), low_memory=low_memory))
     painter = Painter(
         model, open_checkpoint(str(random_models.controlnet_folder(work / "control")))
     )
@@ -95,7 +97,7 @@ def qrart(work):
 
 
 if __name__ == "__main__":
-    for benchmark in (dualopt, qrart):
+    for benchmark in (dualopt, qrart, partial(qrart, low_memory=True)):
         with tempfile.TemporaryDirectory() as scratch:
             costs = benchmark(Path(scratch))
         row("Step", "Time", "Over the first", "Peak memory")

@@ -35,7 +35,7 @@ def inputs():
     [
         f"generate '(a cat:1.2)' {QUICK} -n 'a dog' --sampler euler --size 64x96",
         f"generate 'a cat' {QUICK} --dtype fp32 --low-memory",
-        f"generate 'a cat' {QUICK} --image a.png --mask b.png --strength 0.6 --size 64",
+        f"generate 'a cat' {QUICK} --image a.png --mask mask.png --strength 0.6 --size 64",
         f"dualopt 'a cat and a dog' {QUICK} --fast --balance 0.3 --explain",
         "layout 'a cat' --box cat=0.1,0.2,0.33333,0.9 --size 300x500 -o l.png",
         "sweep mini mini-night --prompt 'a cat' --x unet=0,1 --clip 0.2 --method slerp --steps 2",
@@ -51,6 +51,7 @@ def inputs():
     ],
 )
 def test_every_command_replays_to_the_same_pixels(inputs, line):
+    Image.linear_gradient("L").resize(Image.open("a.png").size).save("mask.png")
     picture = made(line)
     again = genkit("replay", picture, "--json")
     last = Path(again.records[-1]["output"])

@@ -24,9 +24,7 @@ def parse(text: str | bytes, source: object, advice: str = "") -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{source} is not valid JSON: {error}. {advice}".strip()
-        ) from None
+        raise InputError(f"{source} is not valid JSON: {error}. {advice}".strip()) from None
 
 
 def refuse_newer(newest: int, stored: Any, source: object) -> None:
