@@ -96,7 +96,8 @@ def test_a_single_file_converts_and_draws_as_in_diffusers(family, listing, tmp_p
             theirs = converted.components[name].state_dict()
             assert all(torch.equal(t, theirs[key]) for key, t in network.state_dict().items()), name
     del loaded
-    converted.scheduler = DDIMScheduler.from_config(converted.scheduler.config)
+    schedule = converted.scheduler.config
+    converted.scheduler = DDIMScheduler.from_config(schedule, timestep_spacing="trailing")
     noise = torch.randn(1, 4, 16, 16, generator=torch.Generator().manual_seed(1))
     size = {"height": 128, "width": 128}
     theirs = converted(
