@@ -65,14 +65,15 @@ def test_gligen_grafts_onto_a_merge_of_a_folder_and_a_single_file(with_defaults,
 )
 def test_a_single_file_converts_and_draws_as_in_diffusers(family, listing, tmp_path):
     source = random_models.single_file(tmp_path / "a.safetensors", listing, seed=3)
-    folder = genkit("convert", source, "-o", "folder").path
+    told = ("--prediction", "v_prediction") * (family == "sd21")  # the file does not say
+    folder = genkit("convert", source, *told, "-o", "folder").path
     back = genkit("convert", folder, "-o", "back.safetensors").path
     before, after = (open_checkpoint(str(path)).weights for path in (source, back))
     assert before.keys() == after.keys() - {"extra/v_pred"}
     assert all(torch.equal(weight.read(), after[name].read()) for name, weight in before.items())
     back.unlink()
 
-    common = "a cat", *QUICK, "--size", 128, "--sampler", "ddim", "--dtype", "bf16"
+    common = "a cat", *QUICK, "--size", 128, "--sampler", "ddim", "--dtype", "bf16", *told
     ours = [
         np.array(Image.open(genkit("generate", *common, "-m", m).path)) for m in (source, folder)
     ]
