@@ -89,8 +89,7 @@ def _spares(blank: symbol.Symbol, offsets: np.ndarray, share: float) -> bool:
     )
     if np.isin(blank.roles[near], (Role.FINDER, Role.ALIGNMENT)).any():
         return False
-    lost = [covered.ravel()[b.modules].reshape(-1, 8).any(axis=1).sum() for b in blank.blocks]
-    return all(n <= share * b.correctable for n, b in zip(lost, blank.blocks, strict=True))
+    return blank.correction_used(covered) <= share
 
 
 def _cropped_to_faces(master: Master) -> Master:

@@ -9,6 +9,7 @@ from PIL import Image
 from genkit.qr.colour import Colours, printed
 from genkit.qr.grid import Grid, local_mean
 from genkit.qr.lattice import CROSS, Lattice
+from genkit.qr.markers import marker_modules
 from genkit.qr.strength import Strength
 from genkit.qr.structure import Bits, Floats, Role
 from genkit.qr.symbol import Symbol
@@ -19,7 +20,7 @@ _LIKELY_WRONG, _SURELY_WRONG = 50, 500  # as the cost of a codeword that may not
 _MARKER_COST = 0.6  # of a module under a marker, which hides the picture whatever its colour
 _PRICE_OF_EXPOSURE = 3.0  # of as many protected codewords again as a block can correct
 _SCATTERED = 0.2  # the share of light modules in a solid dark area
-PRECIOUS = 2.0  # times the mean weight: faces and lettering
+SALIENT = 2.0  # times the mean weight: faces and lettering
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,17 @@ class Costs:
     ) -> "Costs":
         lattice = Lattice.around(grid, picture.size)
         rgb, weight = lattice.resample(picture), lattice.resample(Image.fromarray(salient))
-        weight = weight / lattice.inner_means(weight.clip(max=PRECIOUS**2)).mean()
+        weight = weight / lattice.inner_means(weight.clip(max=SALIENT**2)).mean()
         kept = lattice.resample(keep) > 0 if keep else np.zeros(lattice.shape, bool)
         centres = cv2.GaussianBlur(weight + np.float32(_KEPT) * kept, (0, 0), 0.15 * lattice.pitch)
         module_weight = lattice.centres(centres)
         light, dark = module_weight * _visibility(Colours(rgb), lattice)
         return cls(lattice, rgb, weight, kept, module_weight, light, dark)
+
+    @property
+    def protected(self) -> Bits:
+        """The modules on a logo, or on what is kept."""
+        return self.module_weight > PROTECTED / 4
 
     def wishes(self, crisp: bool) -> Floats:
         """How much better dark is than light at each module."""
@@ -91,24 +97,19 @@ class Costs:
     def must_read(self, symbol: Symbol, strength: Strength) -> Bits:
         needed = ~self.given_up(symbol, strength)
         if not strength.framed:  # other scanners count modules by the finders' size
-            needed &= (symbol.roles != Role.TIMING) | (self.module_weight < PRECIOUS)
+            needed &= (symbol.roles != Role.TIMING) | (self.module_weight < SALIENT)
         return needed & (self.module_weight < _KEPT / 2)
 
     def total(self, symbol: Symbol, strength: Strength) -> float:
         """For each module."""
         own = self.own(symbol)
         timing = symbol.roles == Role.TIMING
-        covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT)) | (timing & strength.framed)
+        covered = marker_modules(symbol, strength)
         own = np.where(covered, _MARKER_COST * self.module_weight**1.5 + own / 2, own)
-        own[timing & ~covered] = own[timing & ~covered].clip(max=PRECIOUS)
+        own[timing & ~covered] = own[timing & ~covered].clip(max=SALIENT)
         total = float(own[~self.given_up(symbol, strength)].sum()) / symbol.side**2
         # Whatever the estimate says, a protected module is safe only if it may be misread.
-        protected = self.module_weight.ravel() > PROTECTED / 4
-        exposed = max(
-            protected[block.modules].reshape(-1, 8).any(axis=1).sum() / block.correctable
-            for block in symbol.blocks
-        )
-        return total + _PRICE_OF_EXPOSURE * max(float(exposed) - 0.8, 0)
+        return total + _PRICE_OF_EXPOSURE * max(symbol.correction_used(self.protected) - 0.8, 0)
 
 
 def _visibility(colours: Colours, lattice: Lattice) -> Floats:

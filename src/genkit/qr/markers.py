@@ -23,6 +23,13 @@ def marker_centres(symbol: Symbol) -> list[tuple[int, int, Role]]:
     return [(row, column, Role(symbol.roles[row, column])) for row, column in places]
 
 
+def marker_modules(symbol: Symbol, strength: Strength) -> Bits:
+    """The modules that are drawn whole, whatever the picture has there."""
+    timing = (symbol.roles == Role.TIMING) & strength.framed
+    whole: Bits = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT)) | timing
+    return whole
+
+
 class Markers:
     """Each marker has one dark and one light grey to choose, in the picture's blurred colours."""
 

@@ -9,9 +9,9 @@ from PIL import Image, ImageChops
 
 from genkit.qr.artwork import Artwork, Colour, Mark
 from genkit.qr.colour import Colours
-from genkit.qr.costs import PRECIOUS, PROTECTED, Costs
+from genkit.qr.costs import SALIENT, Costs
 from genkit.qr.grid import LUMA, Grid
-from genkit.qr.markers import marker_centres
+from genkit.qr.markers import marker_centres, marker_modules
 from genkit.qr.pinning import pin
 from genkit.qr.scanner_model import ScannerModel
 from genkit.qr.settings import CodeSettings, FinderShape, Shape
@@ -46,12 +46,11 @@ def shaped(
     keep: Image.Image | None = None,
 ) -> Artwork:
     lattice, style = costs.lattice, _Style(symbol, strength, settings)
-    covered = np.isin(symbol.roles, (Role.FINDER, Role.ALIGNMENT))
-    covered |= (symbol.roles == Role.TIMING) & strength.framed
+    covered = marker_modules(symbol, strength)
     # Error correction goes where shapes would really fall, which the estimate may not have seen.
     sizes = _sizes(picture, costs, style, ~covered)
     drawn = np.maximum(costs.module_weight * (sizes > 0), costs.own(symbol))
-    drawn *= costs.module_weight > PRECIOUS  # elsewhere a shape is no blemish
+    drawn *= costs.module_weight > SALIENT  # elsewhere a shape is no blemish
     needed = replace(costs, light=drawn, dark=drawn).must_read(symbol, strength) & ~covered
     sizes = _sizes(picture, costs, style, needed)
     grid = lattice.grid
@@ -63,7 +62,7 @@ def shaped(
         marks = [mark for mark in marks if not keep.crop(mark.box).getbbox()]
     flat = Artwork(picture, tuple(marks)).flattened()
     pinned = flat.copy()
-    pin(pinned, grid, symbol, needed & (sizes == 0) & (costs.module_weight < PROTECTED / 4))
+    pin(pinned, grid, symbol, needed & (sizes == 0) & ~costs.protected)
     specks = ImageChops.difference(flat, pinned).convert("L").point(lambda level: 255 * bool(level))
     return Artwork(Image.composite(pinned, picture, specks), tuple(marks))
 

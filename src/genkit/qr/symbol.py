@@ -48,12 +48,16 @@ class Symbol:
             for block in structure.blocks(self.version, self.level)
         ]
 
-    def correctable(self, wrong: Bits) -> bool:
-        """Whether a scanner that misreads the `wrong` modules can still mend every block."""
-        return all(
-            wrong.ravel()[block.modules].reshape(-1, 8).any(axis=1).sum() <= block.correctable
+    def correction_used(self, wrong: Bits) -> float:
+        """The share of the worst block's error correction that the `wrong` modules use up."""
+        return max(
+            int(wrong.ravel()[block.modules].reshape(-1, 8).any(axis=1).sum()) / block.correctable
             for block in self.blocks
         )
+
+    def correctable(self, wrong: Bits) -> bool:
+        """Whether a scanner that misreads the `wrong` modules can still mend every block."""
+        return self.correction_used(wrong) <= 1
 
     def render(self, pixels: int, border: int = 4) -> Image.Image:
         """The plain code, with `pixels` to a module."""
