@@ -2,8 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from diffusers.models.attention_processor import AttnProcessor2_0
+from diffusers.models.upsampling import Upsample2D
 
 from genkit.diffusion import speed
+from genkit.runtime.device import Precision, choose
 from tests.conftest import genkit
 
 
@@ -37,6 +39,23 @@ def test_tiled_attention_is_attention(mini):
             layer, x, encoder_hidden_states=None, attention_mask=None
         )
         torch.testing.assert_close(found, AttnProcessor2_0()(layer, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "is_fused"),
+    [((13, 11), None, True), ((13, 11), (25, 22), False), ((4, 4), None, False)],
+)
+def test_a_wide_upsampler_keeps_its_output_and_its_gradient(shape, size, is_fused):
+    torch.manual_seed(0)
+    layer, calls = Upsample2D(256, use_conv=True), []
+    x = torch.randn(2, 256, *shape, requires_grad=True)
+    wanted = layer(x, size)
+    layer.conv.register_forward_hook(lambda *call: calls.append(call))
+    found = speed.tuned(layer, choose("cpu", Precision.FP32))(x, size)
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad(y.square().sum(), x) for y in (found, wanted))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
+    assert is_fused == (not calls)
 
 
 @pytest.mark.full_size

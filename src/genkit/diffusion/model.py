@@ -72,7 +72,7 @@ class Model(Backbone):
             scheduler_config={},
             text=load_text_encoder(checkpoint, hardware, choice.reading),
             unet=speed.tuned(unet, hardware, choice.compiled),
-            vae=load_vae(checkpoint, hardware, choice.low_memory),
+            vae=speed.tuned(load_vae(checkpoint, hardware, choice.low_memory), hardware),
             safety_checker=SafetyChecker(checkpoint, hardware) if checks else None,
             files=checkpoint.describe_files(),
         )

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from diffusers.models.attention import FeedForward
 from diffusers.models.attention_processor import AttnProcessor2_0
 from diffusers.models.resnet import ResnetBlock2D
-from torch import Tensor
+from diffusers.models.upsampling import Upsample2D
+from torch import Tensor, nn
 
 from genkit.runtime.device import Hardware
 
 _LONG, _TILE = 1024, 2**20  # positions, and scores
+_LANES = 16  # a product whose width is no multiple of this takes twice as long
+_WIDE = 256  # channels
 _MOST_SHAPES = 256  # one function serves every block, at each of its widths and sizes
 
 
@@ -44,9 +49,10 @@ def rows_shared(network: Any, rows: int) -> Iterator[None]:
 def tiled_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """softmax(scale·QKᵀ)·V for (heads, positions, width), a cache-sized block of rows at a time."""
     rows = max(_TILE // key.shape[1], 1)
-    heads = zip(query * scale, key.mT.contiguous(), value, strict=True)
+    width = value.shape[-1]
+    heads = zip(query * scale, key.mT.contiguous(), F.pad(value, (0, -width % _LANES)), strict=True)
     tiles = [(some @ k).softmax(-1) @ v for q, k, v in heads for some in q.split(rows)]
-    return torch.cat(tiles).view_as(query)
+    return torch.cat(tiles)[:, :width].view_as(query)
 
 
 class _TiledSelfAttention(AttnProcessor2_0):  # type: ignore[misc]
@@ -62,9 +68,28 @@ class _TiledSelfAttention(AttnProcessor2_0):  # type: ignore[misc]
         )
 
 
-def tuned(network: Any, hardware: Hardware, compiled: bool) -> Any:
-    """A U-Net or ControlNet, set up for this hardware."""
+def upsampled_convolution(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """The 3×3 `conv` of `x` with each pixel doubled. Taps that meet the same pixel are added
+    first, which leaves four products of every nine."""
+    kernel = F.pad(conv.weight.permute(1, 2, 3, 0).flip(1, 2), (0, 0, 1, 1, 1, 1))
+    kernel = kernel[:, 1:] + kernel[:, :-1]
+    kernel = kernel[:, :, 1:] + kernel[:, :, :-1]
+    return F.conv_transpose2d(x, kernel.permute(0, 3, 1, 2), conv.bias, stride=2, padding=1)
+
+
+def _upsample(layer: Any, x: Tensor, output_size: Any = None) -> Any:
+    # On a small map, adding up the taps costs more than it saves.
+    if output_size is not None or x[:, 0].numel() < layer.channels:
+        return Upsample2D.forward(layer, x, output_size)
+    return upsampled_convolution(x, layer.conv)
+
+
+def tuned(network: Any, hardware: Hardware, compiled: bool = False) -> Any:
+    """A U-Net, ControlNet or VAE, set up for this hardware."""
+    on_cpu = hardware.device.type == "cpu"
     for name, module in network.named_modules():
+        if on_cpu and isinstance(module, Upsample2D) and module.channels >= _WIDE:
+            module.forward = partial(_upsample, module)
         tiles = name.endswith(("attn1", "fuser.attn")) and hardware.tiles_attention
         if tiles and not (module.is_cross_attention or network.config.upcast_attention):
             module.set_processor(_TiledSelfAttention())
