@@ -71,7 +71,7 @@ def enlarged(source, name, megapixels):
 def pictures(n):
     import skimage.data
 
-    Image.fromarray(skimage.data.hubble_deep_field()).save("source.png")
+    Image.fromarray(skimage.data.immunohistochemistry()).save("source.png")
     enlarged("source.png", "picture.jpg", n)
     run(f"qrart --url {URL} --image picture.jpg -o code.png")
     enlarged("code.png", "code.jpg", n)

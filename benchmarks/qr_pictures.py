@@ -65,11 +65,20 @@ def plain(_, url, output):
     return 4 / code.symbol_size(border=4)[0], None
 
 
-def compare(work, name, make, url, seeds=SEEDS):
+def at_night(work):
+    """Each picture with a gamma of 2.2, at half its brightness."""
+    work.mkdir()
+    for path in PICTURES:
+        darkened = read_picture(path).point(lambda level: 255 / 2 * (level / 255) ** 2.2)
+        darkened.save(work / f"{path.stem}.png")
+    return [work / f"{path.stem}.png" for path in PICTURES]
+
+
+def compare(work, name, make, url, seeds=SEEDS, sources=PICTURES):
     """Prints a row, and gives each picture's `scan` score and panel rate."""
     work.mkdir()
-    outputs, ssim, ratios = [work / f"{path.stem}.png" for path in PICTURES], [], []
-    for path, output in zip(PICTURES, outputs, strict=True):
+    outputs, ssim, ratios = [work / f"{path.stem}.png" for path in sources], [], []
+    for path, output in zip(sources, outputs, strict=True):
         border, seconds = make(path, url, output)
         made = read_picture(output)  # likeness leaves the others' white borders out
         ssim.append(likeness(read_picture(path), ImageOps.crop(made, round(border * made.width))))
@@ -106,6 +115,8 @@ def pictures(work):
         for name, make in makers.items():
             pairs += compare(work / f"{name} {len(url)}", name, make, url)
     pairs += compare(work / "weak", "--robustness 0", ours("--robustness", "0"), SHORT)
+    dark = at_night(work / "darkened")
+    pairs += compare(work / "night", "Dark pictures", ours(), SHORT, sources=dark)
     return pairs
 
 

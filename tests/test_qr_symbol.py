@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from qrcode import util
 
-from genkit.qr import decoders, loss, steering, structure, symbol
+from genkit.qr import decoders, loss, shadows, steering, structure, symbol
 from genkit.qr.colour import Colours
 from genkit.qr.grid import Grid
 from genkit.qr.lattice import Lattice
@@ -102,6 +102,17 @@ def test_the_scanner_models_gradient_is_its_margins():
     weights = [rng.normal(size=margins.shape).astype("f") for margins in above]
     change = sum(((a - b) * w).sum() for a, b, w in zip(above, below, weights, strict=True))
     assert (model.pull_back(grey, weights) * nudge).sum() == pytest.approx(change, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_shadows_lights_keep_apart_and_leave_no_part_unlit(seed):
+    rng = np.random.default_rng(seed)
+    costs, allowed = rng.uniform(1, 2, (21, 21)), rng.random((21, 21)) < 0.8
+    costs[10, 10], allowed[10, 10] = 0.5, True
+    lights = shadows.spread_out(costs, allowed)
+    distances = np.linalg.norm(np.argwhere(allowed)[:, None] - np.argwhere(lights), axis=-1)
+    assert lights[10, 10] and not (lights & ~allowed).any() and distances.min(axis=1).max() < 2.3
+    assert ((distances[lights[allowed]] < 2.3).sum(axis=1) == 1).all()
 
 
 def test_the_scanning_loss_by_hand():

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import qrcode
+import skimage.data
 import torch
 from PIL import Image, ImageDraw, ImageOps
 
@@ -20,6 +21,7 @@ from genkit.qr import camera, decoders, finishing, lattice
 from genkit.qr.from_picture import from_picture
 from genkit.qr.from_prompt import Painter, canvas_for, first_symbol
 from genkit.qr.guidance import decoder_features
+from genkit.qr.scanning import scan
 from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, needs_shared
@@ -82,6 +84,15 @@ def test_odd_pictures_scan_well(source):
     source.save("odd.png", compress_level=1)
     record = made("--image", "odd.png")
     assert record["score"] >= 0.9 and every_decoder_says(record["output"], URL)
+
+
+def test_a_night_photo_is_no_logo_and_reads_by_a_local_threshold_without_a_frame():
+    night = Image.fromarray(skimage.data.rocket()).point(lambda level: 128 * (level / 255) ** 2.2)
+    night.save("night.png")
+    result = genkit("qrart", "--url", URL, "--image", "night.png", "--json")
+    misses = scan(Image.open(result.record["output"]), URL).misses
+    assert sum(miss.endswith("zbar") for miss in misses) <= 1
+    assert "white frame" not in result.err and "logo" not in result.err
 
 
 def test_robustness_trades_looks_for_margin(picture):

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from genkit.qr import shadows
 from genkit.qr.colour import Colours, printed
-from genkit.qr.grid import Grid, local_mean
+from genkit.qr.grid import LUMA, Grid, local_mean
 from genkit.qr.lattice import CROSS, Lattice
 from genkit.qr.markers import marker_modules
 from genkit.qr.strength import Strength
@@ -60,8 +61,10 @@ class Costs:
             # A wide window reads a solid dark area as light, and shapes cannot shade it.
             solid = local_mean((wish > 0).astype(np.float32), 5) > 0.85
             scattered = np.random.default_rng(0).random(wish.shape) < _SCATTERED
-            wish = np.where(solid & scattered & (self.module_weight < PROTECTED / 10), -wish, wish)
-        return wish
+            return np.where(solid & scattered & (self.module_weight < PROTECTED / 10), -wish, wish)
+        dark = shadows.shadow(self.lattice.inner_means(self.rgb @ LUMA))
+        lights = shadows.spread_out(wish, dark & (self.module_weight < SALIENT**2))
+        return np.where(lights, -abs(wish), wish)
 
     def own(self, symbol: Symbol) -> Floats:
         """What each module costs in this symbol."""

@@ -18,7 +18,7 @@ from genkit.qr.structure import Bits, Floats
 
 _SIDE = 256
 _FLAT_STEP, _FLAT_SHARE = 3, 0.6  # levels within five pixels, and how much must be so even
-_MAIN_COLOURS, _MAIN_SHARE = 6, 0.75
+_MAIN_COLOURS, _MAIN_SHARE, _EXACT_SHARE = 6, 0.75, 0.5
 _LIGHTEST_INK = 0.25
 _EDGE_STEP = 24  # levels
 _WORDMARK = 2.5  # times as wide as it is high
@@ -42,8 +42,12 @@ class Logo:
         if not is_flat or counts[main].sum() < _MAIN_SHARE * codes.size:
             return None
         main = main[counts[main] > 0.005 * codes.size]
-        colours = [np.median(rgb[codes == coarse[one]], axis=0) / 255 for one in main]
-        return cls(rgb, colours, picture.size)
+        colours = [np.median(rgb[codes == coarse[one]], axis=0) for one in main]
+        # Night and fog have few colours too, but they shade into each other.
+        is_exact = np.any([abs(rgb - colour).max(axis=-1) <= 1 for colour in colours], axis=0)
+        if is_exact.mean() < _EXACT_SHARE:
+            return None
+        return cls(rgb, [colour / 255 for colour in colours], picture.size)
 
     @cached_property
     def _corners(self) -> np.ndarray | None:

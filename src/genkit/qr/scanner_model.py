@@ -17,6 +17,7 @@ from genkit.qr.camera import zoom_for
 from genkit.qr.colour import Colours, printed, printed_slope
 from genkit.qr.grid import box_filter
 from genkit.qr.lattice import CROSS, PLUS, REACH, Lattice
+from genkit.qr.shadows import shadow
 from genkit.qr.strength import Strength
 from genkit.qr.structure import Floats, side_of
 from genkit.qr.symbol import Symbol
@@ -75,6 +76,7 @@ class ScannerModel:
         off_picture = 1 - lattice.means(np.ones(lattice.shape, np.float32))
         grey = picture.convert("L")
         coarse = lattice.resample(grey)
+        self._dark_in_shadow = symbol.dark & shadow(lattice.inner_means(coarse))
         self._filters, self._papers, self._detail = [], [], {}
         for view in self.views:
             widths = [width for width, _ in view.means]
@@ -180,8 +182,10 @@ class ScannerModel:
             for slot in range(len(view.means), len(view.means) + len(view.blocks)):
                 bars[slot] += self._corrections.get((index, slot), 0)
             if wanted is not None:
-                # No sample can clear a threshold near black or white by much, nor needs to.
+                # No sample can clear a threshold near black or white by much, and few need to.
                 room = np.maximum(_ROOM * ((self._sign > 0) - bars), _LEAST_MARGIN)
+                # But to zbar, all is light that is not three levels under its mean.
+                room[: len(view.means), self._dark_in_shadow] = 1
                 share = np.where(np.arange(len(bars)) < len(view.means), _MEAN_MARGIN, 1)
                 bars += np.minimum(share[:, None, None].astype(np.float32) * wanted, room)
             found.append((self._sign * samples)[:, None] - bars)
