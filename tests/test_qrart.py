@@ -21,7 +21,6 @@ from genkit.qr import camera, decoders, finishing, lattice
 from genkit.qr.from_picture import from_picture
 from genkit.qr.from_prompt import Painter, canvas_for, first_symbol
 from genkit.qr.guidance import decoder_features
-from genkit.qr.scanning import scan
 from genkit.qr.settings import CodeSettings, Fit, Guidance, Method, Placement
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, needs_shared
@@ -90,8 +89,7 @@ def test_a_night_photo_is_no_logo_and_reads_by_a_local_threshold_without_a_frame
     night = Image.fromarray(skimage.data.rocket()).point(lambda level: 128 * (level / 255) ** 2.2)
     night.save("night.png")
     result = genkit("qrart", "--url", URL, "--image", "night.png", "--json")
-    misses = scan(Image.open(result.record["output"]), URL).misses
-    assert sum(miss.endswith("zbar") for miss in misses) <= 1
+    assert result.record["score"] >= 0.95 and every_decoder_says(result.record["output"], URL)
     assert "white frame" not in result.err and "logo" not in result.err
 
 
