@@ -7,8 +7,9 @@ from dataclasses import replace
 from genkit.dualopt.layout import BBox, Box
 from genkit.dualopt.planners import lexicon
 from genkit.dualopt.planners.dictionary import BEINGS, Kind
+from genkit.dualopt.planners.positions import Distance, Side
 from genkit.dualopt.planners.reading import ParsedScene, Subject
-from genkit.dualopt.planners.relations import Distance, Relation, Side
+from genkit.dualopt.planners.relations import Relation
 
 Cell = tuple[int, int]
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from genkit.dualopt import english
-from genkit.dualopt.planners import dictionary, lexicon, relations
+from genkit.dualopt.planners import dictionary, lexicon, positions
 from genkit.dualopt.planners.description import BREAK
 from genkit.dualopt.planners.dictionary import BEINGS, Kind
+from genkit.dualopt.planners.mentions import words_between
 from genkit.dualopt.planners.nouns import NounPhrase, Sentence
 
 _STOPS = (",", ";", ".", ":", "!", "?", "/", BREAK)
@@ -74,7 +75,7 @@ def find_candidates(sentence: Sentence) -> list[Candidate]:
         for noun in nouns
         if prose and sentence[noun.first - 1] == "." and sentence[noun.end].isalpha()
     }
-    gaps = relations.gaps(sentence, nouns)
+    gaps = words_between(sentence, nouns)
     found, found_being = [], False
     for noun, before, after in zip(nouns, gaps, gaps[1:], strict=False):
         head, kind = english.singular(sentence[noun.head]), _kind(sentence, noun)
@@ -86,7 +87,7 @@ def find_candidates(sentence: Sentence) -> list[Candidate]:
         if head in lexicon.VENUES and noun.count and _FROM_OUTSIDE.search(before[-40:]):
             kind = Kind.BUILDING
         found_being |= kind in BEINGS
-        is_located = relations.says_where(sentence.between(noun.end, noun.end + 6))
+        is_located = positions.says_where(sentence.between(noun.end, noun.end + 6))
         is_coloured = any(sentence[i] in lexicon.COLOURS for i in range(noun.start, noun.head))
         is_tag, where = (
             clauses[noun.first] not in prose,

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from genkit.dualopt.planners import dictionary, lexicon, relations
+from genkit.dualopt.planners import dictionary, lexicon, positions, relations
 from genkit.dualopt.planners.candidates import LISTING, Candidate, Rank, find_candidates
 from genkit.dualopt.planners.description import BREAK
 from genkit.dualopt.planners.dictionary import BEINGS, OBJECTS, Kind
@@ -106,7 +106,7 @@ class _Ranker:
         if noun.sentence != self._subject_sentence and (is_aspect or _BLUR.search(lead)):
             self._aside = noun.sentence
         is_someone = noun.kind in BEINGS and noun.noun.count == 1
-        is_kept = is_someone or relations.is_placed(noun.before, noun.after)
+        is_kept = is_someone or positions.is_placed(noun.before, noun.after)
         return noun is self._evoked or (noun.sentence == self._aside and not is_kept)
 
     def _is_creature(self, noun: Candidate) -> bool:
@@ -188,7 +188,7 @@ class _Ranker:
             return Rank.MAIN
         if is_junk:
             return Rank.NONE
-        if kind is not Kind.ABSTRACT and relations.is_placed(noun.before, noun.after):
+        if kind is not Kind.ABSTRACT and positions.is_placed(noun.before, noun.after):
             return Rank.MAIN
         if kind in OBJECTS or kind is Kind.WORN:
             return self._rank_object(noun)

@@ -4,13 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from genkit.dualopt.planners import characters, lexicon, relations, subjects, tags
+from genkit.dualopt.planners import characters, lexicon, positions, relations, subjects, tags
 from genkit.dualopt.planners.candidates import Candidate
 from genkit.dualopt.planners.description import BREAK, describe
 from genkit.dualopt.planners.dictionary import BEINGS, Kind
+from genkit.dualopt.planners.mentions import Mention, words_between
 from genkit.dualopt.planners.nouns import NounPhrase, Sentence
+from genkit.dualopt.planners.positions import Distance, Side
 from genkit.dualopt.planners.ranking import ranked_nouns
-from genkit.dualopt.planners.relations import Distance, Link, Mention, Relation, Side
+from genkit.dualopt.planners.relations import Link, Relation
 
 _MOST_FOREIGN = 1 / 3  # of a prompt's words; with more, a subject would likely be missed
 _WIDE = re.compile(r"\b(wide[ _]shot|long[ _]shot|(?<=no humans, )scenery|from afar)\b|^scenery\b")
@@ -54,7 +56,7 @@ def read(text: str, breaks: Sequence[int] = ()) -> ParsedScene:
     found, mentions = _distinct(sentence, nouns, _without_totals(subjects.most_important(chosen)))
     if cast:
         found, mentions = _with_cast(sentence, nouns, cast, found, mentions)
-    gaps = relations.gaps(sentence, [mention.noun for mention in mentions])
+    gaps = words_between(sentence, [mention.noun for mention in mentions])
     links = relations.links(gaps, mentions)
     for wearer, relation, worn in links:  # "three penguins in bow ties" have one each
         if relation is Relation.WEARS and found[worn].count == 2 < found[wearer].count:
@@ -62,8 +64,8 @@ def read(text: str, breaks: Sequence[int] = ()) -> ParsedScene:
     return ParsedScene(
         found,
         links,
-        _levels(found) | relations.sides(gaps, mentions),
-        relations.distances(gaps, mentions),
+        _levels(found) | positions.sides(gaps, mentions),
+        positions.distances(gaps, mentions),
         is_wide=bool(_WIDE.search(description.text)),
         is_foreign=not found and description.foreign_share > 0,
         is_action=sum(subject.kind in BEINGS for subject in found) > 1

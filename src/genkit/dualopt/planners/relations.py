@@ -1,14 +1,13 @@
-"""Where a prompt says that its subjects are: on the picture, and from each other."""
+"""Where a prompt says that its subjects are from each other."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from genkit.dualopt.planners import dictionary, lexicon
 from genkit.dualopt.planners.description import BREAK
 from genkit.dualopt.planners.dictionary import BEINGS, Kind
-from genkit.dualopt.planners.nouns import NounPhrase, Sentence
+from genkit.dualopt.planners.mentions import CLAUSE_END, REACH, Mention
+from genkit.dualopt.planners.positions import without_sides
 
 
 class Relation(Enum):
@@ -27,13 +26,7 @@ class Relation(Enum):
     PERCHES = auto()  # on its shoulder
 
 
-class Distance(Enum):
-    BACKGROUND = auto()
-    OVERHEAD = auto()
-
-
 Link = tuple[int, Relation, int]
-Side = tuple[int, int]  # -1, 0 or 1 across, then down
 
 APART = (
     Relation.LEFT,
@@ -67,123 +60,21 @@ _PRONOUN = re.compile(r"\b(?:it|him|them|(?:its|his|her|their) (?P<own>\w+)|her)
 _OWN = {"left": Relation.LEFT, "right": Relation.RIGHT, "feet": Relation.BESIDE}
 _OWN |= {"side": Relation.BESIDE, "shoulder": Relation.PERCHES}
 _OWN |= dict.fromkeys(("lap", "arms", "hands", "hand"), Relation.INSIDE)
-_PICTURE = (
-    r"(?:[ -]hand| side| corner| half| third)*(?: of the (?:picture|image|frame|photo|scene))?"
-)
-_SIDE = re.compile(
-    rf"(?:^(?=left|right)|(?<=[,;.{BREAK}] )(?=left|right)|(?<=\( )"
-    rf"|\b(?:on|at|in|to) (?:the )?(?:far )?)"
-    rf"(?:(?P<side>(?:(?:top|upper|bottom|lower)[ -])?(?:left|right))\b{_PICTURE}"
-    r"(?! ?-|\w| (?:of|to|from|next|beside|behind|above|below|in front|hand|side|corner|half)\b)"
-    rf"|(?P<level>top|bottom|middle|cent(?:er|re)){_PICTURE}"
-    rf"(?=$| [,.;:){BREAK}]| (?:and|is|are|there|while|with|sits?|stands?|\w+ing)\b))"
-)
-_DISTANCE = re.compile(
-    r"\b(?:(?P<far>in (?:the )?(?:\w+ )?(?:background|distance)|on the horizon|far (?:away|behind))"
-    r"|(?P<behind>behind (?:it|him|her|them)\b)"
-    r"|overhead(?! (?:view|shot|photo|angle|light|perspective))"
-    r"|in the (?:\w+ )?sky|above(?= [,.;]| them))"
-)
-_CLAUSE_END = re.compile(rf"[,.;{BREAK}]|\b(?:and|while|as|but)\b")
 _SENTENCE_END = re.compile(rf"[.;{BREAK}]|\bwhile\b")
 _LISTING = ("and", ",", ", and")
 _SHARED = (Relation.INSIDE, Relation.ON, Relation.RIDES, Relation.BELOW)  # by all of a list
-_REACH = 80  # characters next to a noun that can say where it is
-
-
-@dataclass(frozen=True)
-class Mention:
-    """A subject, named for the first time or again."""
-
-    subject: int
-    noun: NounPhrase
-    head: str
-    kind: Kind
-    is_owned: bool = False  # "his nets"
-    flanks: bool = False  # one of two that stand on either side of something
 
 
 def relation_in(words: str) -> Relation | None:
     """The relation that these words end with."""
-    found = _RELATION.search(words[-_REACH:])
+    found = _RELATION.search(words[-REACH:])
     return Relation[found.lastgroup] if found and found.lastgroup else None
-
-
-def says_where(after: str) -> bool:
-    clause = _CLAUSE_END.split(after[:_REACH])[0]
-    return bool(
-        re.search(r"\b(left|right|in (the )?(middle|cent(er|re)|background|distance))\b", clause)
-    )
-
-
-def is_placed(before: str, after: str) -> bool:
-    """Whether the words around a noun put it to the left or the right."""
-    leading, trailing = (
-        _CLAUSE_END.split(before[-_REACH:])[-1],
-        _CLAUSE_END.split(after[:_REACH])[0],
-    )
-    return bool(re.search(r"\b(left|right) (of|is|are)\s*$", leading)) or bool(
-        re.match(r"(\w+ )?(on|to|at) the (left|right)\b", trailing)
-    )
-
-
-def gaps(sentence: Sentence, nouns: Sequence[NounPhrase]) -> list[str]:
-    """The words before each noun, and after the last."""
-    starts = [0, *(noun.end for noun in nouns)]
-    ends = [*(noun.first for noun in nouns), len(sentence)]
-    return [sentence.between(start, end) for start, end in zip(starts, ends, strict=True)]
-
-
-def _statements(
-    pattern: re.Pattern[str], between: list[str], mentions: list[Mention]
-) -> dict[int, re.Match[str]]:
-    """A place belongs to the subject before it in its clause, or else to the one after it."""
-    found: dict[int, re.Match[str]] = {}
-    for index, gap in enumerate(between):
-        for place in pattern.finditer(gap):
-            since, until = gap[: place.start()][-4 * _REACH :], gap[place.end() :][:_REACH]
-            last = mentions[index - 1].subject if index else None
-            leads = index < len(mentions) and len(until.split()) <= 4
-            leads = leads and not re.search(rf"[.;{BREAK}]", until)
-            # "A cat, on the left, a dog, on the right": the statement is a clause of its own.
-            is_apart = since.rstrip().endswith(",") and until.lstrip()[:1] in ("", ",", ".", BREAK)
-            is_apart = is_apart and last not in found and not re.search(rf"[.;{BREAK}]", since)
-            if last is not None and (
-                not _CLAUSE_END.search(since) or (is_apart and not (leads and pattern is _DISTANCE))
-            ):
-                found.setdefault(last, place)
-            elif leads:
-                found[mentions[index].subject] = place
-            elif last is not None and re.search(r"\b(s?he|it|they)\b[^,.]*$", since):
-                found.setdefault(last, place)
-    return found
-
-
-def sides(between: list[str], mentions: list[Mention]) -> dict[int, Side]:
-    found = {}
-    for subject, place in _statements(_SIDE, between, mentions).items():
-        said = place["side"] or place["level"]
-        down = bool(re.match("bottom|lower", said)) - bool(re.match("top|upper", said))
-        found[subject] = ("right" in said) - ("left" in said), down
-    return found
-
-
-def distances(between: list[str], mentions: list[Mention]) -> dict[int, Distance]:
-    """Whoever is "behind her" is near, while a thing behind her is her background."""
-    beings = {mention.subject for mention in mentions if mention.kind in BEINGS}
-    return {
-        subject: Distance.BACKGROUND if place["far"] or place["behind"] else Distance.OVERHEAD
-        for subject, place in _statements(
-            _DISTANCE, [*between[:-1], f"{between[-1]} ."], mentions
-        ).items()
-        if not (place["behind"] and subject in beings)
-    }
 
 
 def links(between: list[str], mentions: list[Mention]) -> list[Link]:
     if not mentions:
         return []
-    linker = _Linker([_SIDE.sub("", gap).strip() for gap in between], mentions)
+    linker = _Linker([without_sides(gap) for gap in between], mentions)
     for index in range(len(mentions)):
         linker.read(index)
     # What is next to a jar on a table is on the table.
@@ -255,7 +146,7 @@ class _Linker:
         relation, following = relation_in(gap), self._following(index)
         if not relation:
             return []
-        has_pronoun = re.search(r"\b(s?he|it|they)\b[^.;]*$", gap[-_REACH:])
+        has_pronoun = re.search(r"\b(s?he|it|they)\b[^.;]*$", gap[-REACH:])
         is_inverted = not has_pronoun and not _SENTENCE_END.search(self._between[index + 1])
         if is_inverted and following is not None:
             return [(following, relation, this)]
@@ -308,7 +199,7 @@ class _Linker:
         if last.kind is Kind.PERSON and relation is Relation.INSIDE and this.head in lexicon.SEATS:
             return Relation.RIDES
         # In "arranges oranges on a cart", it is the oranges that are on it.
-        theirs = re.search(r"[^\s,.] (\w+) on$", gap[-_REACH:]) if relation is Relation.ON else None
+        theirs = re.search(r"[^\s,.] (\w+) on$", gap[-REACH:]) if relation is Relation.ON else None
         if theirs and last.kind in BEINGS and _is_thing(theirs[1]):
             return Relation.BESIDE
         # One sits "at a table", but not on what one's eyes are "fixed on".
@@ -328,8 +219,8 @@ def _flanked(middle: int, left: int, right: int) -> list[Link]:
 
 def _pointing_back(before: str, after: str) -> tuple[str, Relation | None] | None:
     """The pronoun and the relation in "a dog under it" and "on its left is a dog"."""
-    trailing = _CLAUSE_END.split(after[:_REACH])[0]
-    _, *clauses = _CLAUSE_END.split(before.rstrip(", "))
+    trailing = CLAUSE_END.split(after[:REACH])[0]
+    _, *clauses = CLAUSE_END.split(before.rstrip(", "))
     for words in (trailing, *clauses[-1:]):
         if re.search(r"\bbetween (them|the two)\b|\bin between\s*,?$", words):
             return "them", None
