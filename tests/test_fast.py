@@ -187,6 +187,8 @@ def test_a_model_with_nothing_to_spare_is_refused(mini, tmp_path):
     noisy = "--sampler", "euler-a"
     genkit("generate", "cat", "--fast", "--steps", 25, *noisy).refused("25 steps of euler-a")
     assert all(fast.guided_steps(mini.plan(Sampling(sampler=Sampler.EULER_A, fast=True)), 10))
+    karras = "-m", "mini", "--fast", "--steps", 10, "--schedule", "karras"
+    assert "saves euler-a no steps" in genkit("generate", "cat", *karras, *noisy).ok.err
     turbo = replace(mini, defaults=mini.defaults.model_copy(update={"steps": 2, "guidance": 1}))
     with pytest.raises(InputError, match="2 unguided"):
         turbo.plan(Sampling(fast=True))

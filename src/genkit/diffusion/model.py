@@ -26,12 +26,14 @@ from genkit.diffusion.prompt_translation import for_automatic1111
 from genkit.diffusion.safety import SafetyChecker
 from genkit.diffusion.schedulers import schedule_of
 from genkit.diffusion.settings import (
+    DETERMINISTIC,
     SAFETY_CHECKER,
     ModelChoice,
     Plan,
     Reading,
     Sampler,
     Sampling,
+    Schedule,
     Size,
     require_work_to_spare,
     schedules_for,
@@ -164,6 +166,8 @@ class Model(Backbone):
         )
         if plan.fast:
             require_work_to_spare(plan.sampler, plan.steps, plan.guidance)
+            if plan.sampler not in DETERMINISTIC and plan.schedule is not Schedule.AYS:
+                progress.notice(f"--fast saves {plan.sampler} no steps without --schedule ays.")
         return plan
 
     def embed(self, prompt: str, negative: str) -> Conditioning:
