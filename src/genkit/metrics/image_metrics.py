@@ -2,13 +2,15 @@
 
 import statistics
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from skimage.metrics import structural_similarity
 from torch import Tensor
 
-from genkit.metrics.neural_metrics import NeuralMetrics
+if TYPE_CHECKING:  # importing torchmetrics takes seconds
+    from genkit.metrics.neural_metrics import NeuralMetrics
 
 
 def ssim(pred: Tensor, real: Tensor) -> list[float]:
@@ -41,7 +43,7 @@ def iou(pred: np.ndarray, real: np.ndarray) -> float:
 class MetricTracker:
     """The measures of one row of a table, gathered batch by batch."""
 
-    def __init__(self, neural_metrics: NeuralMetrics | None = None) -> None:
+    def __init__(self, neural_metrics: "NeuralMetrics | None" = None) -> None:
         self._perception = neural_metrics
         self._values: dict[str, list[float]] = defaultdict(list)
         self._features: dict[str, list[Tensor]] = defaultdict(list)

@@ -1,12 +1,13 @@
 """How well the network redraws whole test pictures, with nothing pasted back."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from genkit.metrics import image_metrics
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person import parses
 from genkit.person.data import samples
 from genkit.person.data.samples import to_uint8
@@ -15,6 +16,9 @@ from genkit.person.dior import outfits
 from genkit.person.dior.dressing import TryOnModel
 from genkit.person.evaluation import measuring
 from genkit.person.evaluation.measuring import Rows
+
+if TYPE_CHECKING:
+    from genkit.metrics.neural_metrics import NeuralMetrics
 
 
 def mask_iou(pred: NDArray[np.uint8], real: NDArray[np.uint8]) -> list[float]:
@@ -25,7 +29,11 @@ def mask_iou(pred: NDArray[np.uint8], real: NDArray[np.uint8]) -> list[float]:
 
 @torch.no_grad()
 def redrawn(
-    model: TryOnModel, data: DataSet, neural_metrics: NeuralMetrics | None, sample: int, limit: int
+    model: TryOnModel,
+    data: DataSet,
+    neural_metrics: "NeuralMetrics | None",
+    sample: int,
+    limit: int,
 ) -> Rows:
     """The whole picture as the network draws it: each pair's target, or else each photo itself."""
     split, preprocessor = data.split("test"), model.preprocessor

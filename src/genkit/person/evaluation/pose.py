@@ -1,18 +1,20 @@
 """Pose transfer on the test pairs, by any back end."""
 
 from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import torch
 from PIL import Image
 
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person.backends import Poser
 from genkit.person.data.sets import DataSet
 from genkit.person.estimators import ModelUnavailableError
 from genkit.person.evaluation import measuring
 from genkit.person.evaluation.measuring import Evaluation
 from genkit.person.keypoints import Pose
+from genkit.person.parses import Parse
 from genkit.person.pg2 import evaluation as pg2
 from genkit.person.pg2.transfer import PoseModel
 from genkit.person.photos import PhotoAnnotator
@@ -21,12 +23,17 @@ from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError
 from genkit.runtime.sheet import labelled_grid
 
+if TYPE_CHECKING:
+    from genkit.metrics.neural_metrics import NeuralMetrics
+
+_KEPT_PARSES = 64  # a photo is the source of several pairs, which are listed close together
+
 
 def evaluate(
     poser: Poser,
     data: DataSet,
     estimates: PhotoAnnotator,
-    neural_metrics: NeuralMetrics | None,
+    neural_metrics: "NeuralMetrics | None",
     sample: int,
     limit: int | None = None,
 ) -> Evaluation:
@@ -41,6 +48,12 @@ def evaluate(
         "model": MetricTracker(neural_metrics),
         "copy of the source": MetricTracker(neural_metrics),
     }
+
+    @lru_cache(_KEPT_PARSES)
+    def parse_of(number: int) -> Parse:
+        photo = measuring.photo_of(split, number)
+        return estimates.parse(photo.image, photo.points, photo.name)
+
     with progress.task("Measuring", len(pairs)) as advance:
         for number, pair in enumerate(pairs):
             advance(1)
@@ -49,8 +62,7 @@ def evaluate(
             try:
                 with progress.unheard():
                     if poser.needs_parse:
-                        parse = estimates.parse(source.image, source.points, source.name)
-                        source = replace(source, parse=parse)
+                        source = replace(source, parse=parse_of(pair[0]))
                     (pred,) = poser.transfer(source, pose)
             except ModelUnavailableError:
                 raise

@@ -1,6 +1,7 @@
 """Try-on on the test split: swapped tops, and exact answers if there are any."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,7 +10,6 @@ from PIL import Image
 
 from genkit.metrics import image_metrics
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person import keypoints, parses
 from genkit.person.backends import Dresser, TryOnResult
 from genkit.person.data.sets import ANSWER_COLUMNS, DataSet, Split
@@ -26,6 +26,9 @@ from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError
 from genkit.runtime.sheet import labelled_grid
 
+if TYPE_CHECKING:
+    from genkit.metrics.neural_metrics import NeuralMetrics
+
 _DONORS_EACH = 3
 _COLOURS_DIFFER = 50  # the distance between two mean colours, in levels of red, green and blue
 Mask = NDArray[np.bool_]
@@ -37,7 +40,7 @@ _SAME = 2  # levels
 def evaluate(
     model: Dresser,
     data: DataSet,
-    neural_metrics: NeuralMetrics | None,
+    neural_metrics: "NeuralMetrics | None",
     sample: int,
     limit: int | None = None,
 ) -> Evaluation:

@@ -1,12 +1,13 @@
 """Pose transfer on the test pairs, beside its own first stage, two controls and two baselines."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from genkit.metrics import image_metrics
 from genkit.metrics.image_metrics import MetricTracker
-from genkit.metrics.neural_metrics import NeuralMetrics
 from genkit.person import maps
 from genkit.person.data import samples, sets
 from genkit.person.data.samples import PersonBatch, to_uint8
@@ -18,6 +19,9 @@ from genkit.person.pg2.transfer import PoseModel
 from genkit.runtime import progress
 from genkit.runtime.sheet import labelled_grid
 
+if TYPE_CHECKING:
+    from genkit.metrics.neural_metrics import NeuralMetrics
+
 _CONTROLS = ("wrong pose", "wrong person")
 _ROWS = ("model", "G1 alone", *_CONTROLS, "copy of the source", "mean picture")
 
@@ -25,7 +29,7 @@ _ROWS = ("model", "G1 alone", *_CONTROLS, "copy of the source", "mean picture")
 def evaluate(
     model: PoseModel,
     data: DataSet,
-    neural_metrics: NeuralMetrics | None,
+    neural_metrics: "NeuralMetrics | None",
     sample: int,
     limit: int | None = None,
 ) -> Evaluation:
