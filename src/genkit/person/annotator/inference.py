@@ -1,6 +1,7 @@
 """Annotating a photo in two passes: the first finds the person, and the second sees them close."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -48,7 +49,7 @@ class Prediction:
     probabilities: Floats  # (classes, height, width)
     heatmaps: Floats  # (18, height, width), coarser
 
-    @property
+    @cached_property
     def labels(self) -> Parse:
         return np.asarray(_LABEL_OF_CLASS[self.probabilities.argmax(axis=0)])
 
