@@ -1,5 +1,6 @@
 """Parses: a label for each pixel, in LIP's or ATR's numbers, and the parts that try-on moves."""
 
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from pathlib import Path
 
@@ -166,7 +167,7 @@ def assign_left_right(parse: Parse, points: Points) -> Parse:
     """Each pixel of an arm, a leg or a shoe takes the side of the nearer limb."""
     sided = parse.copy()
     for pair, right, left in ((ARMS, 2, 5), (LEGS, 8, 11), (SHOES, 8, 11)):
-        rows, columns = np.nonzero(np.isin(parse, pair))
+        rows, columns = np.nonzero(mask_of(parse, pair))
         places = np.column_stack([columns, rows]).astype(np.float32)
         to_right, to_left = (distance_to_bones(places, points[n : n + 3]) for n in (right, left))
         sided[rows, columns] = np.where(to_right < to_left, *pair)
@@ -183,6 +184,14 @@ def resize(parse: Parse, size: Size) -> Parse:
 
 def parts_of(parse: Parse) -> NDArray[np.uint8]:
     return _PART_OF_LABEL[parse]
+
+
+def mask_of(labels: NDArray[np.uint8], wanted: Iterable[int]) -> NDArray[np.bool_]:
+    """As `np.isin`, which is ten times slower for so few values."""
+    mask = np.zeros(labels.shape, bool)
+    for label in wanted:
+        mask |= labels == int(label)
+    return mask
 
 
 def worn(parts: NDArray[np.uint8]) -> list[Part]:

@@ -1,6 +1,7 @@
 """A photo with its annotations, which lie beside it or are estimated."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -48,9 +49,15 @@ class Photo:
         return bool(keypoints.visible(self.points).any())
 
     def parts(self) -> NDArray[np.uint8]:
+        return self._parts
+
+    @cached_property
+    def _parts(self) -> NDArray[np.uint8]:
         if self.parse is None:
             raise InputError(f"{self.name} was read without its parse, which try-on needs.")
-        return parses.parts_of(self.parse)
+        parts = parses.parts_of(self.parse)
+        parts.flags.writeable = False  # every caller gets this one
+        return parts
 
 
 def keypoints_beside(photo: Path) -> Path:

@@ -10,11 +10,10 @@ import numpy as np
 from genkit.person.parses import Parse
 from genkit.person.warp import inpainting, masks
 from genkit.person.warp.figure import Crop
-from genkit.person.warp.masks import Coords, Field, Mask
+from genkit.person.warp.masks import Coords, Field, Mask, Window
 
-Window = tuple[slice, slice]
-
-_PATCH = 0.09  # torso lengths
+_PATCH, _SEAM = 0.09, 0.06  # torso lengths
+_EDGE = 5  # pixels by which an edge may spread when it is enlarged
 _SHADOW = 0.3  # how much light is lost right beside an edge
 
 
@@ -71,7 +70,8 @@ class Canvas:
         known = ~(hole | masks.dilate(self.labels > 0, crop.px(0.015)))
         seen = hole & (sum(visibility(pieces)) < 0.98)
         fill = inpainting.patch_fill(crop.pixels, known, seen, crop.px(_PATCH), level=True)
-        fill = inpainting.feather_seam(fill, crop.pixels, known, crop.px(0.06))
+        at = masks.window_of(hole, round(crop.px(2 * _SEAM)) + _EDGE)
+        fill[at] = inpainting.feather_seam(fill[at], crop.pixels[at], known[at], crop.px(_SEAM))
         window = self._window(hole, 3)
         self._blend(window, self._painted(fill, window), self._alpha(hole, window))
         self.labels[hole], self.opacity[hole] = 0, 0
@@ -85,7 +85,7 @@ class Canvas:
                 continue
             if np.any(piece.shadow):
                 self._darken(_SHADOW * shadow_of(piece.alpha * piece.shadow, self.crop) * lit)
-            window = self._window(piece.alpha > 0, self.crop.px(0.25))
+            window = self._window(piece.alpha > 0, self._margin(piece))
             if isinstance(piece.paint, Texture):
                 colours = self._warped(piece.paint, window, shown > 0.02)
             else:
@@ -123,8 +123,16 @@ class Canvas:
         shadow = np.maximum(shadow - 0.02, 0)
         if shadow.any():
             window = self._window(shadow > 0, 2)
-            self.pixels[window] *= 1 - self._enlarged(shadow, window)[..., None]
+            self.pixels[window] *= masks.rgb(1 - self._enlarged(shadow, window))
             self.changed |= shadow > 0
+
+    def _margin(self, piece: Piece) -> float:
+        """Only a piece that is partly made up needs its surroundings, to take patches from."""
+        around = self.crop.px(0.25)
+        if not isinstance(piece.paint, Texture):
+            return around
+        whole = (real_share(piece)[masks.dilate(piece.alpha > 0, _EDGE)] > 0.99).all()
+        return min(_EDGE, around) if whole else around
 
     def _window(self, mask: Mask, margin: float) -> Window:
         left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
@@ -141,7 +149,7 @@ class Canvas:
         back += [[0, 1 / zoom_y, (rows.start + 0.5) / zoom_y - 0.5]]
         size = columns.stop - columns.start, rows.stop - rows.start
         flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-        field = field.astype(np.float32)
+        field = field.astype(np.float32, copy=False)
         return np.asarray(cv2.warpAffine(field, np.array(back), size, None, flags, border))
 
     def _alpha(self, alpha: Field, window: Window) -> Field:
@@ -161,7 +169,7 @@ class Canvas:
         grey = self.crop.full[:: max(len(self.pixels) // 200, 1), :, 1].astype(np.float32)
         grain = np.clip(np.percentile(np.abs(np.diff(grey, axis=1)), 40), 0.6, 3)
         noise = np.random.default_rng(0).standard_normal(enlarged.shape[:2], np.float32)
-        return np.asarray(enlarged + np.float32(grain) * noise[..., None])
+        return np.asarray(enlarged + masks.rgb(np.float32(grain) * noise))
 
     def _warped(self, texture: Texture, window: Window, needed: Mask) -> Field:
         source, zoom = texture.source, float(self.crop.zoom.mean())
@@ -174,8 +182,10 @@ class Canvas:
         shape = tuple(max(round(side * shrink), 1) for side in source.full.shape[:2])
         pixels = masks.resize(source.full, shape) if shrink < 1 else source.full
         scale_y, scale_x = np.divide(shape, source.shape).astype(np.float32)
-        coords = coords.real * scale_x - 0.5 + 1j * (coords.imag * scale_y - 0.5)
+        coords = masks.as_coords(coords.real * scale_x - 0.5, coords.imag * scale_y - 0.5)
         colours = masks.remap(pixels, coords, interpolation=cv2.INTER_CUBIC).astype(np.float32)
+        if known.all():
+            return colours
         hole = (self._enlarged(needed, window) > 0) & ~known
         if not known.any():
             typical = source.pixels[texture.known] if texture.known.any() else source.pixels[0]
@@ -196,11 +206,12 @@ def inpaint(crop: Crop, known: Mask, hole: Mask) -> Crop:
 
 def shadow_of(alpha: Field, crop: Crop) -> Field:
     """Light comes from above, so it falls a little below."""
-    lowered = masks.remap(alpha, masks.pixel_grid(crop.shape) - 1j * crop.px(0.012))
-    return np.asarray((1.6 * masks.blur(lowered, crop.px(0.018))).clip(0, 1))
+    at = masks.window_of(alpha > 0, round(crop.px(0.1)) + 2)
+    lowered = masks.remap(alpha[at], masks.pixel_grid(alpha[at].shape) - 1j * crop.px(0.012))
+    return masks.placed((1.6 * masks.blur(lowered, crop.px(0.018))).clip(0, 1), at, crop.shape)
 
 
 def _shaded(colours: Field, shade: Field) -> Field:
     """Brightening fades out towards white, so that a pale print is not clipped away."""
-    shade = shade[..., None]
+    shade = masks.rgb(shade)
     return np.asarray(colours * (shade - np.maximum(shade - 1, 0) * (colours / 255) ** 2))

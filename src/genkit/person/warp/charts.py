@@ -11,10 +11,15 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from genkit.person.warp import masks
-from genkit.person.warp.masks import Coords, Field, Mask, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, Window, as_coords, ramp
 
 STEP = 0.01  # between the rows, and the columns, of an unwrapped part
 NOWHERE = 9 + 9j
+
+
+def window_on(w: Coords) -> Window:
+    """The part of a picture that a limb's chart reaches. Nothing outside need be worked out."""
+    return masks.window_of(w != NOWHERE, 1)
 
 
 def smoothed(values: Field, sigma: float) -> Field:
@@ -33,7 +38,7 @@ class UVChart:
 
     @cached_property
     def _grid(self) -> Coords:
-        return self.to_xy(self.columns + 1j * self.rows[:, None])
+        return self.to_xy(as_coords(self.columns, self.rows[:, None]))
 
     def unwrap(self, mask: Mask, outside: bool = False) -> Mask:
         """(rows, columns). `outside` is its value past the picture's edge."""
@@ -42,7 +47,7 @@ class UVChart:
     def look_up(self, grid: Field, w: Coords) -> Field:
         """The inverse of `unwrap`."""
         u, v = w.real.clip(*self.columns[[0, -1]]), w.imag.clip(*self.rows[[0, -1]])
-        return masks.remap(grid, (u - self.columns[0] + 1j * (v - self.rows[0])) / STEP)
+        return masks.remap(grid, as_coords((u - self.columns[0]) / STEP, (v - self.rows[0]) / STEP))
 
 
 @dataclass(frozen=True)
@@ -58,15 +63,15 @@ class TrunkChart(UVChart):
     sway: float = 0  # how far the knees are to one side
 
     def _bend(self, w: Coords) -> Coords:
-        return np.asarray(
-            self.sway * ramp(w.imag, 1, 2.6) * 2 + 1j * self.tilt * w.real * ramp(w.imag, 0.9, 0.1)
+        return as_coords(
+            2 * self.sway * ramp(w.imag, 1, 2.6), self.tilt * w.real * ramp(w.imag, 0.9, 0.1)
         )
 
     def to_xy(self, w: Coords) -> Coords:
         return np.asarray(self.neck - 1j * (self.hips - self.neck) * (w + self._bend(w)), "c8")
 
     def to_uv(self, z: Coords) -> Coords:
-        w = straight = np.asarray(1j * (z - self.neck) / (self.hips - self.neck), "c8")
+        w = straight = np.asarray((z - self.neck) * (1j / (self.hips - self.neck)), "c8")
         for _ in range(3):
             w = straight - self._bend(w)
         return np.asarray(w, "c8")
@@ -93,7 +98,7 @@ class LimbChart(UVChart):
         coords = []
         for (start, direction, length), first, last in self._spans():
             along = ramp(w.imag, first, last) * length + w.imag - w.imag.clip(first, last)
-            coords.append(start + direction * self.unit * (along - 1j * self.side * w.real))
+            coords.append(start + direction * self.unit * as_coords(along, -self.side * w.real))
         middle = self.stations[1]
         return np.asarray(
             masks.lerp(coords[0], coords[1], ramp(w.imag, middle - 0.08, middle + 0.08)), "c8"
@@ -102,18 +107,18 @@ class LimbChart(UVChart):
     def to_uv(self, z: Coords) -> Coords:
         across, along, distances = [], [], []
         for number, ((start, direction, length), first, last) in enumerate(self._spans()):
-            local = np.asarray((z - start) / direction / self.unit, "c8")
+            local = np.asarray((z - start) * (1 / direction / self.unit), "c8")
             past = local.real - local.real.clip(0, length)
             across.append(-self.side * local.imag)
             along.append(first + ramp(local.real, 0, length) * (last - first) + past)
             # The ends of the limb are open; its middle joint is round.
             rounded = np.minimum(past, 0) if number else np.maximum(past, 0)
-            distances.append(np.hypot(local.imag, rounded))
+            distances.append(masks.hypot(local.imag, rounded))
         second = ramp(distances[0] - distances[1], -0.015, 0.015)
         # Where a folded limb's two ends meet, no place lies between them.
         second = np.where(np.abs(along[0] - along[1]) > 0.35, second > 0.5, second)
         u = np.copysign(np.minimum(*distances), masks.lerp(across[0], across[1], second))
-        return np.asarray(u + 1j * masks.lerp(along[0], along[1], second), "c8")
+        return as_coords(u, masks.lerp(along[0], along[1], second))
 
     def unwrap(self, mask: Mask, outside: bool = False) -> Mask:
         return np.asarray(super().unwrap(mask, outside) & self._own_cells)
@@ -181,8 +186,10 @@ class Outline:
 
     def at(self, values: Field, v: Any) -> Field:
         index = ((v - self.rows[0]) / STEP).clip(0, len(self.rows) - 1.001)
-        whole, values = index.astype(np.int32), values.astype(np.float32)
-        return np.asarray(masks.lerp(values[whole], values[whole + 1], index - whole), np.float32)
+        whole, values = np.floor(index), values.astype(np.float32)
+        row = whole.astype(np.intp)
+        between = values.take(row) + (index - whole) * np.diff(values).take(row)
+        return np.asarray(between, np.float32)
 
     def depth(self, w: Coords) -> Field:
         """How far inside each place is; negative outside."""

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class _OutfitCompositor:
         return worn_garment(donor, layer.part, own_order(layer.donor))
 
     def _own(self, parts: Sequence[Part]) -> Mask:
-        return np.isin(self.wearer.parts, parts)
+        return parses.mask_of(self.wearer.parts, parts)
 
     def _taken_off(self) -> Mask:
         """With the hem of a top that is now tucked in."""
@@ -264,7 +265,8 @@ def _remnants(wearer: ParsedPerson, removed: Mask) -> Mask:
             )
     on_hair = (wearer.parts == Part.HAIR) & (distance < 0.2)
     if inner.any() and (on_hair & (distance > 0.04)).any():  # in its shadow, only the hue tells
-        hues = 255 * (wearer.crop.pixels + 6) / (wearer.crop.pixels.max(axis=-1, keepdims=True) + 6)
+        brightest = reduce(np.maximum, wearer.crop.pixels.transpose(2, 0, 1))
+        hues = 255 * (wearer.crop.pixels + 6) / masks.rgb(brightest + 6)
         found |= (
             on_hair
             & (distance <= 0.04)

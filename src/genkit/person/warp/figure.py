@@ -16,8 +16,8 @@ from genkit.person.parses import Label, Parse, Part
 from genkit.person.photos import Photo
 from genkit.person.warp import masks
 from genkit.person.warp.body import ANKLE, WRIST, Body, bare_limb
-from genkit.person.warp.charts import STEP, LimbChart, Outline, smoothed
-from genkit.person.warp.masks import Coords, Field, Mask, ramp
+from genkit.person.warp.charts import STEP, LimbChart, Outline, smoothed, window_on
+from genkit.person.warp.masks import Coords, Field, Mask, Window, ramp
 from genkit.runtime.errors import InputError
 
 WORKING_UNIT = 240  # pixels of a torso, at most
@@ -58,6 +58,10 @@ class Limb:
     shown: bool  # whether its middle joint does
     leg: bool
 
+    @cached_property
+    def window(self) -> Window:
+        return window_on(self.w)
+
     @property
     def last(self) -> float:
         return ANKLE if self.leg else WRIST
@@ -86,7 +90,7 @@ class ParsedPerson:
         self.w = self.body.trunk.to_uv(self.z)
         parsed = crop.working(photo.parse)
         self.labels = self._tidied(parsed)
-        self.doubtful = (parsed != self.labels) & np.isin(parsed, _CARRIED)
+        self.doubtful = (parsed != self.labels) & parses.mask_of(parsed, _CARRIED)
         if in_two_pieces:
             skirt = self.labels == Label.SKIRT
             self.labels[skirt] = Label.DRESS
@@ -96,16 +100,14 @@ class ParsedPerson:
         self.parts = parses.parts_of(self.labels)
 
     def mask_of(self, *labels: int) -> Mask:
-        table = np.zeros(256, bool)
-        table[list(labels)] = True
-        return np.asarray(table[self.labels])
+        return parses.mask_of(self.labels, labels)
 
     def _tidied(self, labels: Parse) -> Parse:
         """A belt, a necklace or a piece of strap belongs to the garment around it."""
         labels, px = labels.copy(), self.crop.px
         on_body = (labels == 0) & (np.abs(self.w.real) < 0.2) & (np.abs(self.w.imag - 0.35) < 0.55)
         chest = (np.abs(self.w.real) < 0.28) & (np.abs(self.w.imag - 0.45) < 0.35)
-        coat, tops = labels == Label.COAT, np.isin(labels, parses.UPPER_GARMENTS)
+        coat, tops = labels == Label.COAT, parses.mask_of(labels, parses.UPPER_GARMENTS)
         aside = np.sum(coat & chest) < 0.12 * np.sum(tops & chest)
         if aside and coat.sum() < 0.25 * tops.sum():  # patches on the sleeves are no jacket
             labels[coat] = Label.UPPER_CLOTHES
@@ -114,9 +116,10 @@ class ParsedPerson:
         if tops.any():  # a scarf hangs from the neck
             neck = masks.flood_fill(scarf & (np.abs(self.w + 0.1j) < 0.25), scarf)
             labels[scarf & ~neck] = parses.most_common(labels[tops])
-        holes = on_body & ndimage.binary_fill_holes(labels > 0)
+        at = masks.window_of(labels > 0, 1)
+        holes = on_body & masks.placed(ndimage.binary_fill_holes(labels[at] > 0), at, labels.shape)
         for group in ([Label.PANTS, Label.SKIRT], [Label.COAT], _CARRIED, None):
-            for scrap in masks.components(np.isin(labels, group) if group else holes):
+            for scrap in masks.components(parses.mask_of(labels, group) if group else holes):
                 if scrap.sum() < _SCRAP * px(1) ** 2 and self.w.imag[scrap].mean() < 1.1:
                     around = labels[masks.dilate(scrap, px(0.015)) & ~scrap]
                     hosts = around[np.isin(around, (*parses.UPPER_GARMENTS, Label.FACE))]
@@ -183,11 +186,12 @@ class ParsedPerson:
             arms.append(Limb(chart, w, sleeve | own_skin, own_skin, reach, bool(shown), False))
         return arms
 
-    def armhole(self, w: Coords, side: int) -> Field:
+    def armhole(self, w: Coords, side: int, at: Window = masks.EVERYWHERE) -> Field:
         """How far each pixel is on the arm's side of the seam at the shoulder."""
+        trunk = self.w[at]
         shoulder = self.body.trunk.to_uv(self.body.joints[self.body.chains(False)[side]])
-        outward = (2 * side - 1) * (self.w.real - shoulder.real) + 0.02 + 0.15 * self.w.imag
-        return np.asarray(outward + ramp(w.imag, 0.22, 0.6))
+        outward = (2 * side - 1) * (trunk.real - shoulder.real) + 0.02 + 0.15 * trunk.imag
+        return np.asarray(outward + ramp(w[at].imag, 0.22, 0.6))
 
     @cached_property
     def legs(self) -> list[Limb]:
@@ -238,7 +242,7 @@ class ParsedPerson:
 
 
 def _distance(w: Coords, last: float) -> Field:
-    return np.asarray(np.hypot(w.real, w.imag - w.imag.clip(0, last)))
+    return masks.hypot(w.real, w.imag - w.imag.clip(0, last))
 
 
 def _reach(chart: LimbChart, cloth: Mask, uncovered: Mask, last: float) -> float:

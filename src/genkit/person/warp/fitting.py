@@ -13,7 +13,7 @@ from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
 from genkit.person.warp.figure import Limb, ParsedPerson
 from genkit.person.warp.garment import Garment, LimbCloth, neck_of
-from genkit.person.warp.masks import Coords, Field, Mask, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, Window, as_coords, ramp
 
 # Within these shares of its own width, a garment follows the outline of the old one.
 _MIN_WIDTH, _MAX_WIDTH = 0.88, 1.2
@@ -28,32 +28,35 @@ def shoulders_of(figure: ParsedPerson) -> Field:
     line = figure.body.shoulder_line(w.real - neck_of(figure))
     loose = masks.blur(figure.mask_of(Label.HAIR, Label.BAG, Label.SCARF), crop.px(0.03))
     below = w.imag - line + 0.035 * (1 - ramp(loose, 0, 0.5))
-    return crop.edge(np.minimum(below, _near_silhouette(figure, w.imag - 0.15)))
+    return crop.edge(np.minimum(below, _near_silhouette(figure.depth, w.imag - 0.15)))
 
 
-def _near_silhouette(figure: ParsedPerson, freed: Field) -> Field:
+def _near_silhouette(depth: Field, freed: Field) -> Field:
     """Depth within the old outline, which lets go as `freed` grows past 0."""
-    return np.asarray(figure.depth + 0.006 + 0.5 * np.maximum(freed, 0))
+    return np.asarray(depth + 0.006 + 0.5 * np.maximum(freed, 0))
 
 
 def limb_alpha(
     figure: ParsedPerson, side: int, limb: Limb, outline: Outline, end: float, slack: float = 0.025
 ) -> Field:
     """`slack` is how far it may stand above the usual line of the shoulders."""
-    w, edge = limb.w, figure.crop.edge
+    at, edge, shape = limb.window, figure.crop.edge, figure.crop.shape
+    w, trunk = limb.w[at], figure.w[at]
     across = outline.across(w, 0.05).clip(-1, 1)
     depth = np.minimum(outline.depth(w), end - 0.015 * across**2 - w.imag)
     if limb.leg:
-        return np.asarray(edge(depth) * ramp(figure.w.imag, 1.0, 1.15))
+        return masks.placed(edge(depth) * ramp(trunk.imag, 1.0, 1.15), at, shape)
     radius = float(outline.at(outline.high, np.array(0.03)))
-    cap = max(radius, 0.1) - np.hypot(np.maximum(w.real, 0), np.minimum(w.imag - 0.03, 0) * 0.75)
+    above = np.minimum(w.imag - 0.03, 0)
+    cap = max(radius, 0.1) - masks.hypot(np.maximum(w.real, 0), 0.75 * above)
     depth = np.where(w.imag < 0.03, np.minimum(depth, cap), depth)
     shoulder, elbow = figure.body.upright(np.array(limb.chart.joints[:2]))
     if (elbow - shoulder).imag > 0.3:  # it hangs
-        line = figure.body.shoulder_line(figure.w.real * (1 - 3 * slack)).clip(None, 0.03)
-        depth = np.minimum(depth, np.maximum(figure.w.imag - line + slack, w.imag - 0.3))
-    depth = np.minimum(depth, _near_silhouette(figure, (w.imag - 0.08) * limb.shown))
-    return np.asarray(edge(depth) * ramp(figure.armhole(w, side), -0.015, 0.01))
+        line = figure.body.shoulder_line(trunk.real * (1 - 3 * slack)).clip(None, 0.03)
+        depth = np.minimum(depth, np.maximum(trunk.imag - line + slack, w.imag - 0.3))
+    depth = np.minimum(depth, _near_silhouette(figure.depth[at], (w.imag - 0.08) * limb.shown))
+    seam = ramp(figure.armhole(limb.w, side, at), -0.015, 0.01)
+    return masks.placed(edge(depth) * seam, at, shape)
 
 
 def limb_shadow(limb: Limb) -> Field:
@@ -162,7 +165,7 @@ class GarmentWarp:
             ratio = garment.breadth / self.wearer.body.breadth
             shift = (garment.neck - neck_of(self.wearer) * ratio) * ramp(np.abs(w.real), 0.35, 0.1)
             u = masks.lerp(w.real * ratio + shift, u, ramp(v, -0.05, 0.55))
-        return np.asarray(u + 1j * v, np.complex64)
+        return as_coords(u, v)
 
     def tube(self, side: int) -> Piece:
         wearer, garment = self.wearer, self.garment
@@ -173,20 +176,20 @@ class GarmentWarp:
         if end > limb.last - _FULL_LENGTH:
             old = limb.reach if limb.reach > limb.last - _FULL_LENGTH else limb.last - 0.03
             end = old + 0.015
-        w, outline = limb.w, self._tube_outline(limb, tube)
+        at, shape = limb.window, wearer.crop.shape
+        w, outline = limb.w[at], self._tube_outline(limb, tube)
         v = w.imag + (tube.end - 0.01 - end) * ramp(w.imag, 0.1, max(end, 0.2))
         u = _across(tube.outline, outline.across(w, 0.12), v, garment.wrap, 0.12)
-        coords, cloth = tube.chart.to_xy(u + 1j * v), garment.cloth
+        coords = tube.chart.to_xy(as_coords(u, v))
         if tube.seen < 0.3:  # cut from the trunk's cloth instead
             start = CROTCH - 0.3 if limb.leg else 0.15
             coords = garment.chart.to_xy(
                 (2 * side - 1) * (u + 0.13) + 1j * (start + 0.6 - np.abs(v - 0.6))
             )
         alpha = limb_alpha(wearer, side, limb, outline, end)
-        shade = self._shade(outline.across(w, 0.05))
-        return Piece(
-            alpha, garment.label, Texture(garment.crop, coords, cloth), shade, limb_shadow(limb)
-        )
+        texture = Texture(garment.crop, masks.placed(coords, at, shape, -1), garment.cloth)
+        shade = masks.placed(self._shade(outline.across(w, 0.05), at), at, shape, 1)
+        return Piece(alpha, garment.label, texture, shade, limb_shadow(limb))
 
     def _tube_outline(self, limb: Limb, tube: LimbCloth) -> Outline:
         wearer, bare = self.wearer, bare_limb(limb.leg)
@@ -202,9 +205,9 @@ class GarmentWarp:
         inner = wearer.limb_outline(limb, covered, 0).clamp_radius(0 * own, bare.radius + 0.08)
         return _around(outline, inner, limb.chart.unwrap(covered))
 
-    def _shade(self, across: Field) -> Field:
+    def _shade(self, across: Field, at: Window = masks.EVERYWHERE) -> Field:
         """A worn garment brings folds of its own; a flat one has none, and is not yet round."""
-        broad, folds = self.light
+        broad, folds = (field[at] for field in self.light)
         flat = self.garment.wrap < 1
         relief = (0.4 if flat else 0.15) * light.roundness(across)
         return np.asarray(np.exp(0.7 * broad + (0.85 if flat else 0.45) * folds + relief))
@@ -219,5 +222,6 @@ def _around(outline: Outline, inner: Outline, present: Mask) -> Outline:
 def _across(outline: Outline, share: Field, v: Field, wrap: float, sigma: float) -> Field:
     """u at a `share` of the half width. Flat cloth curves away at its sides, as on a cylinder."""
     centre, radius = (outline.at(smoothed(x, sigma), v) for x in (outline.centre, outline.radius))
-    share = share.clip(-3, 3)
-    return np.asarray(centre + radius * (wrap * share + (0.93 - wrap) * share.clip(-1, 1) ** 3))
+    share, within = share.clip(-3, 3), share.clip(-1, 1)
+    cubed = within * within * within  # `**` is thirty times as slow
+    return np.asarray(centre + radius * (wrap * share + (0.93 - wrap) * cubed))

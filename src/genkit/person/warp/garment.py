@@ -66,7 +66,7 @@ def worn_garment(figure: ParsedPerson, part: Part, order: list[Part]) -> Garment
     if (skirt := mask & figure.mask_of(Label.SKIRT)).sum() > 0.3 * mask.sum():
         mask = skirt  # and not the leggings under it
     label = parses.most_common(figure.labels[mask])
-    outer = np.isin(figure.parts, order[order.index(part) + 1 :])
+    outer = parses.mask_of(figure.parts, order[order.index(part) + 1 :])
     over = outer & (figure.parts != Part.BOTTOM)
     # A parse is least sure beside hair, whose strands stray over the cloth.
     cloth = masks.erode(mask, px(0.011)) & ~masks.dilate(figure.mask_of(Label.HAIR), px(0.025))
@@ -168,7 +168,7 @@ def _coverage(figure: ParsedPerson, mask: Mask, part: Part, over: Mask, hem: Fie
         return np.ones((len(chart.rows), len(chart.columns)), np.float32)
     under = figure.mask_of(*parses.SKIN) & ~figure.face
     if part is Part.JACKET:
-        under |= np.isin(figure.parts, [Part.TOP, Part.BOTTOM, Part.SHOES])
+        under |= parses.mask_of(figure.parts, [Part.TOP, Part.BOTTOM, Part.SHOES])
     present, absent = (chart.unwrap(m & ~figure.in_front & ~over) for m in (mask, under))
     u, v = chart.columns - neck_of(figure), chart.rows[:, None]
     above_hem = v < hem - 0.06

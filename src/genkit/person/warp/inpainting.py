@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 from genkit.person.warp import masks
 from genkit.person.warp.masks import Field, Mask
@@ -17,15 +16,16 @@ def push_pull_fill(pixels: Field, known: Mask) -> Field:
     """Push-pull: the known colours, spread ever wider until they reach everywhere."""
 
     def pulled(total: Field, weight: Field) -> Field:
-        if max(weight.shape[:2]) <= 2:
+        if max(weight.shape) <= 2:
             mean = total.sum((0, 1)) / max(weight.sum(), 1e-12)
             return np.asarray(np.zeros_like(total) + mean)
-        coarse = pulled(cv2.pyrDown(total), cv2.pyrDown(weight)[..., None])
-        wider = cv2.pyrUp(coarse, dstsize=weight.shape[1::-1])
-        return np.asarray(masks.lerp(wider, total / (weight + 1e-12), (3 * weight).clip(0, 1)))
+        coarse = pulled(cv2.pyrDown(total), cv2.pyrDown(weight))
+        wider = cv2.pyrUp(coarse, dstsize=weight.shape[::-1])
+        mean, share = total / masks.rgb(weight + 1e-12), masks.rgb((3 * weight).clip(0, 1))
+        return np.asarray(masks.lerp(wider, mean, share))
 
-    weight = known[..., None].astype(np.float32)
-    return pulled(pixels * weight, weight)
+    weight = known.astype(np.float32)
+    return pulled(pixels * masks.rgb(weight), weight)
 
 
 def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool = False) -> Field:
@@ -42,13 +42,13 @@ def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool 
     sure = masks.resize(known.astype(np.float32), shape) > 0.99
     wanted = masks.resize(hole.astype(np.float32), shape) > 0
     small = push_pull_fill(masks.resize(pixels, shape), sure if sure.any() else ~wanted)
-    np.copyto(pixels, masks.resize(small, known.shape), where=~known[..., None])
-    for size in (round(side / zoom), round(0.6 * side / zoom), 6):
+    cv2.copyTo(masks.resize(small, known.shape), (~known).astype(np.uint8), pixels)
+    for size in (round(side / zoom), round(0.6 * side / zoom), 6) if wanted.any() else ():
         size = max(size - size % 2, 4)
         whole = cv2.erode(
             sure.astype(np.uint8), np.ones((size, size), np.uint8), anchor=(0, 0), borderValue=(0,)
         )
-        if whole.sum() > 4 * size**2 * (size > 6) and wanted.any():
+        if whole.sum() > 4 * size**2 * (size > 6):
             _quilt(pixels, ~known, small, sure, wanted, np.argwhere(whole), size, level)
             break
     return np.asarray(pixels[:height, :width])
@@ -56,12 +56,10 @@ def patch_fill(pixels: Field, known: Mask, hole: Mask, side: float, level: bool 
 
 def feather_seam(fill: Field, pixels: Field, known: Mask, width: float) -> Field:
     """For `width` pixels, the known ones run on into the fill, whose patches would leave a seam."""
-    depth = masks.distance_from(known)
-    nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
-    spread = pixels[tuple(nearest)]
-    softer = masks.ramp(depth, 0, width / 2)[..., None]
+    depth, spread = masks.distance_from(known), masks.nearest(pixels, known)
+    softer = masks.rgb(masks.ramp(depth, 0, width / 2))
     carried = masks.lerp(masks.blur(spread, 1), masks.blur(spread, width / 4), softer)
-    return np.asarray(masks.lerp(fill, carried, masks.ramp(depth, width, width / 3)[..., None]))
+    return np.asarray(masks.lerp(fill, carried, masks.rgb(masks.ramp(depth, width, width / 3))))
 
 
 def _quilt(
@@ -79,11 +77,13 @@ def _quilt(
     if level:  # only the hole's surroundings matter
         away = masks.distance_from(wanted)
         sources = sources[away[tuple(sources.T + size // 2)].argsort()[: 40 * _CANDIDATES]]
-    sources = rng.permutation(sources)[: _CANDIDATES * (1 + level)]
+    sources = sources[rng.permutation(len(sources))[: _CANDIDATES * (1 + level)]]
     # Every other pixel is enough to compare by.
     windows = sliding_window_view(small, (size, size, 3))[:, :, 0, ::2, ::2]
     candidates = windows[tuple(sources.T)].reshape(len(sources), -1)
-    squares = (candidates**2).reshape(len(sources), -1, 3).sum(axis=-1)
+    squares = 3 * masks.grey((candidates**2).reshape(len(sources), -1, 3))
+    rows, columns = sources.T.astype(np.float32, order="C")
+    down, across = (120 / size, 12 / size) if level else (6 / size, 6 / size)
     done = sure.astype(np.float32)
     windowed = masks.ramp(np.minimum(np.arange(size), np.arange(size)[::-1]) + 0.5, 0, size / 5)
     feather = np.outer(windowed, windowed)
@@ -92,8 +92,8 @@ def _quilt(
         weight = masks.lerp(_GUESSED, 1, done[at][::2, ::2]).ravel()
         weight /= weight.sum()
         target = (small[at][::2, ::2].reshape(-1, 3) * weight[:, None]).ravel()
-        away = np.abs(sources - corner) / size @ ((120, 12) if level else (6, 6))
-        best = sources[(squares @ weight - 2 * candidates @ target + away).argmin()]
+        away = down * np.abs(rows - int(corner[0])) + across * np.abs(columns - int(corner[1]))
+        best = sources[(squares @ weight - 2 * (candidates @ target) + away).argmin()]
         source = _square(best, size)
         # The patch takes the tone of its new place, or its edges would show.
         tone = weight @ (small[at] - small[source])[::2, ::2].reshape(-1, 3) * 0.7

@@ -101,7 +101,7 @@ def _between_creases(
     half = float(halves[:, rows].mean())
     if not 0.95 < half / halves[:, chest].mean() < 1.45:
         return 0
-    logs = np.log(pixels.mean(axis=-1) + 20)
+    logs = np.log(masks.grey(pixels) + 20)
     valleys = masks.blur(logs, 0.08 * half) - masks.blur(logs, 0.015 * half)
     shares, depths = np.linspace(0.6, 0.88, 15), []
     for side, edge in zip((-1, 1), halves, strict=True):

@@ -23,8 +23,7 @@ def shading(figure: ParsedPerson) -> tuple[Field, Field]:
         mask = masks.erode(mask, px(0.012))
         if mask.sum() < px(0.15) ** 2:
             continue
-        rows, columns = np.nonzero(mask)
-        at = np.s_[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+        at = masks.window_of(mask)
         light, creases = _of_material(logs[at], mask[at], px(1))
         broad[at][mask[at]], folds[at][mask[at]] = light[mask[at]], creases[mask[at]]
         found |= mask
@@ -32,8 +31,8 @@ def shading(figure: ParsedPerson) -> tuple[Field, Field]:
 
 
 def _of_material(logs: Field, mask: Mask, unit: float) -> tuple[Field, Field]:
-    grey = logs.mean(axis=-1)
-    hue = logs - grey[..., None]
+    grey = masks.grey(logs)
+    hue = logs - masks.rgb(grey)
     off_colour = np.linalg.norm(hue - np.median(hue[mask], axis=0), axis=-1)
     level = grey - np.median(grey[mask])
     steps = np.abs(level - masks.local_mean(level, mask, 0.012 * unit))

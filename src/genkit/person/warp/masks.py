@@ -10,6 +10,9 @@ from scipy import ndimage
 Mask = NDArray[np.bool_]
 Field = NDArray[Any]  # float32, (height, width) or with channels
 Coords = NDArray[Any]  # complex64: x + iy in a picture, u + iv in a chart
+Window = tuple[slice, slice]
+
+EVERYWHERE: Window = np.s_[:, :]
 
 
 def _disc(radius: float) -> NDArray[Any]:
@@ -17,12 +20,29 @@ def _disc(radius: float) -> NDArray[Any]:
     return np.asarray(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
 
 
+def window_of(mask: Mask, margin: int = 0) -> Window:
+    """Its bounding box."""
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    rows = slice(max(top - margin, 0), top + height + margin)
+    return rows, slice(max(left - margin, 0), left + width + margin)
+
+
+def placed(field: Field, at: Window, shape: tuple[int, ...], outside: Any = 0) -> Field:
+    """A picture of this `shape` that has `field` in a window."""
+    whole = np.full((*shape, *field.shape[2:]), outside, field.dtype)
+    whole[at] = field
+    return whole
+
+
 def dilate(mask: Mask, radius: float) -> Mask:
-    return np.asarray(cv2.dilate(mask.astype(np.uint8), _disc(radius)) > 0)
+    disc = _disc(radius)
+    at = window_of(mask, len(disc) // 2)
+    return placed(cv2.dilate(mask[at].astype(np.uint8), disc) > 0, at, mask.shape)
 
 
 def erode(mask: Mask, radius: float) -> Mask:
-    return ~dilate(~mask, radius)
+    at = window_of(mask, 1)
+    return placed(~dilate(~mask[at], radius), at, mask.shape)
 
 
 def opening(mask: Mask, radius: float) -> Mask:
@@ -33,9 +53,15 @@ def distance_from(mask: Mask) -> Field:
     return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3).clip(0, 1e4))
 
 
+def nearest(field: Field, known: Mask) -> Field:
+    """At each pixel, the value at the nearest `known` one."""
+    places = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
+    return np.asarray(field[tuple(places)])
+
+
 def blur(field: Field, sigma: float) -> Field:
     """Gaussian. A wide one is taken on a smaller copy."""
-    field, step = field.astype(np.float32), int(sigma // 3)
+    field, step = field.astype(np.float32, copy=False), int(sigma // 3)
     if step < 2 or min(field.shape[:2]) < 2 * step:
         return np.asarray(cv2.GaussianBlur(field, (0, 0), max(sigma, 0.3)))
     small = resize(field, (field.shape[0] // step, field.shape[1] // step))
@@ -51,8 +77,32 @@ def local_mean(field: Field, mask: Mask, sigma: float) -> Field:
     """Of the pixels in `mask` nearby; far from any, of them all."""
     weight = mask.astype(np.float32)
     overall = field[mask].mean(axis=0) if mask.any() else 0
-    total, near = blur((field.T * weight.T).T, sigma), blur(weight, sigma)
-    return np.asarray(((total + 1e-3 * overall).T / (near.T + 1e-3)).T, np.float32)
+    near = blur(weight, sigma) + 1e-3
+    if field.ndim == 3:
+        weight, near, overall = rgb(weight), rgb(near), np.tile(overall, (mask.shape[1], 1))
+    return np.asarray((blur(field * weight, sigma) + 1e-3 * overall) / near, np.float32)
+
+
+def rgb(field: Field) -> Field:
+    """In three channels. NumPy is several times slower to broadcast over a short last axis."""
+    return np.asarray(cv2.merge([field.astype(np.float32, copy=False)] * 3))
+
+
+def grey(pixels: Field) -> Field:
+    """The mean of the three channels, ten times as fast as `mean`."""
+    return np.asarray((pixels[..., 0] + pixels[..., 1] + pixels[..., 2]) / 3)
+
+
+def hypot(x: Any, y: Any) -> Field:
+    """Ten times as fast as NumPy's, which guards against overflow."""
+    return np.asarray(np.sqrt(x * x + y * y))
+
+
+def as_coords(x: Any, y: Any) -> Coords:
+    """x + iy, without complex arithmetic."""
+    z = np.empty(np.broadcast(x, y).shape, np.complex64)
+    z.real, z.imag = x, y
+    return z
 
 
 def ramp(values: Any, start: Any, end: Any) -> Field:
@@ -74,23 +124,25 @@ def remap(
 
 def colour_likelier(pixels: Field, one: Mask, other: Mask, odds: float) -> Mask:
     """Where a pixel's colour is `odds` times as common in `one` as in `other`."""
-    bins = pixels.astype(np.uint8) // 16 @ np.array([256, 16, 1])
+    red, green, blue = cv2.split((pixels.astype(np.uint8) // 16).astype(np.uint16))
+    bins = 256 * red + 16 * green + blue
     counts = (np.bincount(bins[m], minlength=16**3) / max(m.sum(), 1) for m in (one, other))
     first, second = (ndimage.gaussian_filter(c.reshape(16, 16, 16), 0.6).ravel() for c in counts)
-    return np.asarray((first > odds * second + 1e-5)[bins])
+    return np.asarray((first > odds * second + 1e-5).take(bins))
 
 
 def flood_fill(mask: Mask, into: Mask) -> Mask:
     """With those parts of `into` that touch it."""
-    numbers = cv2.connectedComponents((mask | into).astype(np.uint8))[1]
-    touched = np.bincount(numbers[mask], minlength=numbers.max() + 1) > 0
-    return np.asarray(touched[numbers])
+    count, numbers = cv2.connectedComponents((mask | into).astype(np.uint8))
+    return np.asarray((np.bincount(numbers[mask], minlength=count) > 0).take(numbers))
 
 
 def components(mask: Mask) -> list[Mask]:
     """Largest first."""
-    count, numbers, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
-    return [numbers == n for n in sorted(range(1, count), key=lambda n: -stats[n, 4])[:40]]
+    at = window_of(mask, 1)
+    count, numbers, stats, _ = cv2.connectedComponentsWithStats(mask[at].astype(np.uint8))
+    largest = sorted(range(1, count), key=lambda n: -stats[n, 4])[:40]
+    return [placed(numbers == n, at, mask.shape) for n in largest]
 
 
 def convex_hull(mask: Mask) -> Mask:
@@ -109,4 +161,4 @@ def symmetry(mask: Mask) -> float:
 
 def pixel_grid(shape: tuple[int, ...]) -> Coords:
     columns, rows = (np.arange(side, dtype=np.float32) for side in shape[1::-1])
-    return np.asarray(columns + 1j * rows[:, None], np.complex64)
+    return as_coords(columns, rows[:, None])

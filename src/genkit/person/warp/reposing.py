@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
 from genkit.person import parses
 from genkit.person.keypoints import Joint
@@ -12,9 +12,9 @@ from genkit.person.parses import Label, Parse
 from genkit.person.warp import checks, masks
 from genkit.person.warp.body import ANKLE, ARM, LEG, WRIST, Body, bare_limb
 from genkit.person.warp.canvas import Canvas, Piece, Texture, inpaint
-from genkit.person.warp.charts import LimbChart, Outline, smoothed
+from genkit.person.warp.charts import LimbChart, Outline, smoothed, window_on
 from genkit.person.warp.figure import Crop, Limb, ParsedPerson
-from genkit.person.warp.masks import Coords, Field, Mask, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, Window, as_coords, ramp
 from genkit.person.warp.skin import Skin
 
 MARGIN = 1.6  # torso lengths around a person that their limbs can reach
@@ -35,10 +35,14 @@ class _Cutout:
     real: float  # the share of it that the photo shows
     outline: Outline | None = None  # of a limb, in its own chart
 
-    def at(self, coords: Coords, alpha: Field | float = 1) -> Piece:
-        texture = Texture(self.crop, coords, np.ones(self.crop.shape, bool))
+    def at(
+        self, coords: Coords, alpha: Field | float = 1, window: Window = masks.EVERYWHERE
+    ) -> Piece:
+        """`coords` and `alpha` are for a `window` of the picture."""
+        placed = partial(masks.placed, at=window, shape=self.crop.shape)
+        texture = Texture(self.crop, placed(coords), np.ones(self.crop.shape, bool))
         labels = masks.remap(self.labels, coords, interpolation=0)
-        return Piece(masks.remap(self.alpha, coords) * alpha, labels, texture)
+        return Piece(placed(masks.remap(self.alpha, coords) * alpha), placed(labels), texture)
 
 
 class Reposer:
@@ -79,9 +83,9 @@ class Reposer:
         real = shown & ~hidden
         known = masks.erode(real, px(0.01)) & source
         crop = inpaint(figure.crop, known, hidden)
-        nearest = ndimage.distance_transform_edt(~known, None, False, return_indices=True)
-        labels = np.where(real, figure.labels, figure.labels[tuple(nearest)])
         alpha = ramp(masks.blur(shown | whole, px(0.009)), 0.35, 0.85)
+        labels, at = figure.labels.copy(), masks.window_of((alpha > 0) | shown, 2)
+        np.copyto(labels[at], masks.nearest((labels * known)[at], known[at]), where=~real[at])
         return _Cutout(crop, alpha, labels, float(shown.sum() / max((shown | whole).sum(), 1)))
 
     def _arm(self, side: int) -> _Cutout:
@@ -159,9 +163,11 @@ class Reposer:
         pieces = []
         for cutout, leg, chart in zip(self._legs, figure.legs, body.limbs(True), strict=True):
             on_leg = _flared(chart, body, z.shape, 0.15, 0.8)
-            pieces.append(cutout.at(leg.chart.to_xy(on_leg), self._within(cutout, on_leg)))
-        hips = 1 - ramp(w.imag, 1.02, 1.14) * _either(pieces) * self._on_legs(w, body)
-        pieces.append(self._trunk.at(self._trunk_coords(w, body), hips))
+            on_leg = on_leg[at := window_on(on_leg)]
+            pieces.append(cutout.at(leg.chart.to_xy(on_leg), self._within(cutout, on_leg), at))
+        coords = self._trunk_coords(w, body)
+        hips = 1 - ramp(w.imag, 1.02, 1.14) * _either(pieces) * self._on_legs(coords)
+        pieces.append(self._trunk.at(coords, hips))
         for side, chart in enumerate(body.limbs(False)):
             if self._held[side].any():
                 shift = chart.joints[2] - figure.arms[side].chart.joints[2]
@@ -170,21 +176,22 @@ class Reposer:
             source, w = self._arm_for(side, body), _flared(chart, body, z.shape, 0.4, 0.5)
             if self._moves(side, body) and not figure.arms[source].has_hand:
                 pieces.append(self._skin.hand(w, parses.ARMS[side]))
+            w = w[at := window_on(w)]
             if self._moves(side, body) and (outline := self._arms[source].outline):
                 w = w + outline.at(smoothed(outline.centre, 0.05), w.imag) * ramp(w.imag, 0.05, 0.3)
             seam = np.maximum(ramp(w.imag, -0.07, 0.02), ramp(w.real, 0, 0.05))
             alpha = seam * self._within(self._arms[source], w) * (w.imag < WRIST + 0.45)
-            pieces.append(self._arms[source].at(figure.arms[source].chart.to_xy(w), alpha))
+            pieces.append(self._arms[source].at(figure.arms[source].chart.to_xy(w), alpha, at))
         return pieces
 
     def _within(self, limb: _Cutout, w: Coords) -> Field:
         assert limb.outline
         return self.figure.crop.edge(limb.outline.depth(w))
 
-    def _on_legs(self, w: Coords, body: Body) -> Field:
+    def _on_legs(self, coords: Coords) -> Field:
         """Where the trunk's cutout is the top of the trousers, which the legs take over from."""
         legs = self.figure.legs[0].mask | self.figure.legs[1].mask
-        return masks.remap(legs, self._trunk_coords(w, body))
+        return masks.remap(legs, coords)
 
     def _trunk_coords(self, w: Coords, body: Body) -> Coords:
         """Rigid, but for a skirt, which spreads with the knees."""
@@ -192,7 +199,7 @@ class Reposer:
             np.ptp(b.upright(b.joints[[9, 12]]).real) / 2 + 0.15 for b in (self.figure.body, body)
         )
         spread = 1 + np.clip(new / max(old, 0.33) - 1, 0, 1) * ramp(w.imag, 0.95, 1.8)
-        return self.figure.body.trunk.to_xy(w.real / spread + 1j * w.imag)
+        return self.figure.body.trunk.to_xy(as_coords(w.real / spread, w.imag))
 
 
 def _flared(
@@ -201,9 +208,10 @@ def _flared(
     """A limb that is lifted by more than `free` radians widens into the armpit or the crotch."""
     w, (root, middle) = chart.over(shape), body.upright(np.array(chart.joints[:2]))
     lifted = ramp(-chart.side * np.angle((middle - root) / 1j), free, free + 1)
-    return np.asarray(
-        w.real / (1 + 1.3 * lifted * ramp(w.imag, reach, 0) ** 1.5 * (w.real < 0)) + 1j * w.imag
-    )
+    if not lifted:
+        return w
+    widening = 1 + 1.3 * lifted * ramp(w.imag, reach, 0) ** 1.5 * (w.real < 0)
+    return as_coords(w.real / widening, w.imag)
 
 
 def _either(pieces: Sequence[Piece]) -> Field:

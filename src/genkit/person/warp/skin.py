@@ -1,5 +1,8 @@
 """Arms, neck and legs that the old clothes hid, in the wearer's own skin."""
 
+from functools import cached_property
+
+import cv2
 import numpy as np
 
 from genkit.person import parses
@@ -10,7 +13,7 @@ from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.charts import Outline, smoothed
 from genkit.person.warp.figure import Limb, ParsedPerson
 from genkit.person.warp.garment import neck_of
-from genkit.person.warp.masks import Coords, Field, Mask, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, as_coords, ramp
 
 _NECK = 0.09  # half its width
 _WARMTH = np.array([0.88, 1.03, 1.09], np.float32)  # skin reddens in shadow
@@ -59,8 +62,8 @@ class Skin:
     def limb(
         self, limb: Limb, alpha: Field, label: Label, donor: ParsedPerson | None = None
     ) -> Piece:
-        outline = self.outline(limb)
-        across, v = outline.across(limb.w, 0.03), limb.w.imag
+        w = limb.w[limb.window]
+        across, v = self.outline(limb).across(w, 0.03), w.imag
         inner = 1 - across.clip(-1, 1)
         sheen = 0.05 + 6 / self.tone.mean()  # it stands out more on dark skin
         relief = 0.7 * light.roundness(across - 0.15) + sheen * np.exp(-6 * (across - 0.2) ** 2)
@@ -81,12 +84,13 @@ class Skin:
                 theirs.radius, v
             )
             bare_skin = arm.skin & (arm.w.imag < WRIST - 0.15)  # above any watch
-            relief = _borrowed(relief, donor, bare_skin, arm.chart.to_xy(u + 1j * v))
+            relief = _borrowed(relief, donor, bare_skin, arm.chart.to_xy(as_coords(u, v)))
+        relief = masks.placed(relief, limb.window, alpha.shape)
         return self._piece(alpha, label, relief, self._real & limb.skin)
 
     def shaded_as(self, donor: ParsedPerson, skin: Mask, coords: Coords) -> Field:
         relief = _borrowed(np.zeros(coords.shape, np.float32), donor, skin, coords)
-        return np.asarray(self.tone * np.exp((1.3 * relief - 0.06)[..., None] * _WARMTH))
+        return self._lit(1.3 * relief - 0.06)
 
     def head(self, w: Coords) -> Piece:
         """`w` is in torso lengths from between the eyes."""
@@ -108,8 +112,7 @@ class Skin:
         relief = (
             0.7 * light.roundness(u / radius) + 0.14 * fingers - 0.25 * ramp(v, 0.13, 0.3) - 0.04
         )
-        colours = self.tone * np.exp(relief[..., None] * _WARMTH).astype(np.float32)
-        return Piece(self._figure.crop.edge(depth), label, colours)
+        return Piece(self._figure.crop.edge(depth), label, self._lit(relief))
 
     def outline(self, limb: Limb) -> Outline:
         """The real limb's where it shows, and a usual one that leads into it."""
@@ -141,19 +144,30 @@ class Skin:
         self, alpha: Field, label: Label, relief: Field, real: Mask, reach: float = 0.15
     ) -> Piece:
         """Near real skin it takes that skin's brightness, and right beside it its colour too."""
-        crop = self._figure.crop
-        colours = self.tone * np.exp((relief + 0.6 * self._light)[..., None] * _WARMTH)
+        crop, alpha = self._figure.crop, alpha * self._room
+        at = masks.window_of((alpha > 0) | real, round(crop.px(2 * reach)) + 2)
+        colours, real = self._lit((relief + 0.6 * self._light)[at]), real[at]
         if real.any():
-            ratio = (crop.pixels + 4) / (colours + 4)
+            ratio = (crop.pixels[at] + 4) / (colours + 4)
             for sigma, enough, share, hue in ((reach, 0.12, 0.6, 0.4), (0.025, 0.3, 0.9, 0.8)):
-                near = ramp(masks.blur(real, crop.px(sigma)), 0, enough)[..., None]
+                near = masks.rgb(ramp(masks.blur(real, crop.px(sigma)), 0, enough))
                 found = masks.local_mean(ratio, real, crop.px(sigma)).clip(0.55, 1.5)
-                found = masks.lerp(found.mean(axis=-1, keepdims=True), found, hue)
+                found = masks.lerp(masks.rgb(masks.grey(found)), found, hue)
                 change = masks.lerp(1, found, share * near)
                 colours, ratio = colours * change, ratio / change
+        return Piece(alpha, label, masks.placed(colours * self._mottle[at], at, crop.shape))
+
+    def _lit(self, relief: Field) -> Field:
+        relief = relief.astype(np.float32)
+        channels = zip(self.tone, _WARMTH, strict=True)
+        return np.asarray(cv2.merge([tone * np.exp(relief * warmth) for tone, warmth in channels]))
+
+    @cached_property
+    def _mottle(self) -> Field:
+        crop = self._figure.crop
         noise = np.random.default_rng(0).standard_normal(crop.shape, np.float32)
         mottle = sum(masks.blur(noise, crop.px(s)) * crop.px(s) * 0.06 for s in (0.005, 0.025))
-        return Piece(alpha * self._room, label, colours * (1 + np.asarray(mottle)[..., None]))
+        return masks.rgb(1 + np.asarray(mottle))
 
 
 def _borrowed(relief: Field, donor: ParsedPerson, skin: Mask, coords: Coords) -> Field:
@@ -162,7 +176,7 @@ def _borrowed(relief: Field, donor: ParsedPerson, skin: Mask, coords: Coords) ->
     skin = masks.erode(skin, px(0.008))
     if skin.sum() < px(0.1) ** 2:
         return relief
-    logs = np.log(donor.crop.pixels.mean(axis=-1) + 15)
+    logs = np.log(masks.grey(donor.crop.pixels) + 15)
     lit = np.percentile(logs[skin], 60)
     detail = logs - masks.lerp(lit, masks.local_mean(logs, skin, px(0.2)), 0.6)
     theirs = masks.local_mean(0.4 * np.tanh(detail / 0.45), skin, max(px(0.004), 0.6))
