@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -74,3 +75,18 @@ def test_a_limb_that_the_pose_lacks_stays_as_it_is():
     own = Body.of(STANDING.points(), "")
     (posed,) = retarget(own, [Body.of(points, "")])
     np.testing.assert_allclose(np.diff(posed.joints[5:8]), np.diff(own.joints[5:8]), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_morphology_on_a_masks_box_equals_that_on_the_whole_picture(seed):
+    rng = np.random.default_rng(seed)
+    mask, radius = np.zeros((24, 30), bool), int(rng.integers(1, 5))
+    for top, left in rng.integers(-6, 24, (seed % 4, 2)):  # none, or some that the frame may cut
+        mask[max(top, 0) : top + 12, max(left, 0) : left + 12] = True
+    levels = mask.astype(np.uint8)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
+    np.testing.assert_array_equal(masks.dilate(mask, radius), cv2.dilate(levels, disc))
+    np.testing.assert_array_equal(masks.erode(mask, radius), cv2.erode(levels, disc))
+    parts = masks.components(mask)
+    assert len(parts) == cv2.connectedComponents(levels)[0] - 1
+    np.testing.assert_array_equal(sum(parts, np.zeros_like(levels)), levels)

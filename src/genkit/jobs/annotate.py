@@ -97,7 +97,9 @@ def _draw(
             if to
             else Target(drawing, force, True)
         )
-        drawing = target.write(partial(annotating.draw_annotations(photo).save, format="PNG"))
+        save = annotating.draw_annotations(photo).save
+        # The default level takes three times as long, for a slightly smaller file.
+        drawing = target.write(partial(save, format="PNG", compress_level=3))
     for file in (*written, drawing):
         report.saved(file, input=str(path))
 

@@ -56,7 +56,7 @@ class BareBody:
     def private(self, chest: bool) -> list[Piece]:
         """Where no garment is known, the hips and the `chest` get plain cloth, and never skin."""
         wearer = self.wearer
-        depth, v = wearer.body.bare_trunk().depth(wearer.w) - 0.02, wearer.w.imag
+        depth, v = wearer.trunk_depth - 0.02, wearer.w.imag
         bands = [(WAIST + 0.1, CROTCH + 0.05), *[(0.1, WAIST + 0.1)] * chest]
         colours = np.full((*wearer.crop.shape, 3), _UNDERWEAR, np.float32)
         inside = [np.minimum(depth, np.minimum(v - first, last - v)) for first, last in bands]
@@ -68,10 +68,9 @@ class BareBody:
         if arm.shown and (arm.skin & (arm.w.imag > WRIST - 0.2)).sum() > crop.px(0.05) ** 2:
             return 1.0
         # It stays within the old arm, and goes behind the trunk, more so the further down.
-        inside = self.wearer.body.bare_trunk().depth(self.wearer.w)
         beyond = masks.blur(masks.distance_from(arm.mask), crop.px(0.02)) / crop.unit - 0.015
         free = np.maximum((0.95 if arm.shown else 0.25) - arm.w.imag, 0)
-        return crop.edge(free - np.maximum(inside, beyond))
+        return crop.edge(free - np.maximum(self.wearer.trunk_depth, beyond))
 
     def _hand(self, side: int, donor: ParsedPerson | None) -> Piece:
         """The mirror image of the other, or the donor's in the wearer's skin, if one hangs free."""
@@ -100,7 +99,7 @@ class BareBody:
         wrist = np.abs(arm.w - 1j * (WRIST - 0.03)) < 0.04
         if not (wearer.body.shown[joint] and hand.any() and wrist.any()) or arm.has_hand:
             return False
-        beside = wearer.body.bare_trunk().depth(wearer.w[hand]).mean() < -0.03
+        beside = wearer.trunk_depth[hand].mean() < -0.03
         return bool(
             beside and self.erased[wrist].mean() > 0.7 and wearer.carried[hand].mean() < 0.2
         )

@@ -117,7 +117,9 @@ class Canvas:
             )
 
     def to_uint8(self) -> np.ndarray:
-        return np.asarray(cv2.add(self.pixels, (0, 0, 0, 0), dtype=cv2.CV_8U))  # rounds and clips
+        levels, at = self.crop.full.copy(), self._window(self.changed, _EDGE)
+        levels[at] = cv2.add(self.pixels[at], (0, 0, 0, 0), dtype=cv2.CV_8U)  # rounds and clips
+        return levels
 
     def _darken(self, shadow: Field) -> None:
         shadow = np.maximum(shadow - 0.02, 0)
@@ -127,7 +129,7 @@ class Canvas:
             self.changed |= shadow > 0
 
     def _margin(self, piece: Piece) -> float:
-        """Only a piece that is partly made up needs its surroundings, to take patches from."""
+        """A piece that is partly made up needs its surroundings, to take patches from."""
         around = self.crop.px(0.25)
         if not isinstance(piece.paint, Texture):
             return around

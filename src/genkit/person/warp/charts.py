@@ -185,20 +185,27 @@ class Outline:
         return np.asarray((self.high - self.low) / 2)
 
     def at(self, values: Field, v: Any) -> Field:
+        return self._each_at([values], v)[0]
+
+    def centre_and_radius(self, v: Field, sigma: float) -> list[Field]:
+        """At each v, once both are smoothed."""
+        return self._each_at([smoothed(x, sigma) for x in (self.centre, self.radius)], v)
+
+    def _each_at(self, curves: list[Field], v: Any) -> list[Field]:
         index = ((v - self.rows[0]) / STEP).clip(0, len(self.rows) - 1.001)
-        whole, values = np.floor(index), values.astype(np.float32)
-        row = whole.astype(np.intp)
-        between = values.take(row) + (index - whole) * np.diff(values).take(row)
-        return np.asarray(between, np.float32)
+        whole = np.floor(index)
+        row, share = whole.astype(np.intp), index - whole
+        curves = [curve.astype(np.float32) for curve in curves]
+        return [np.asarray(c.take(row) + share * np.diff(c).take(row), np.float32) for c in curves]
 
     def depth(self, w: Coords) -> Field:
         """How far inside each place is; negative outside."""
-        low, high = self.at(self.low, w.imag), self.at(self.high, w.imag)
+        low, high = self._each_at([self.low, self.high], w.imag)
         return np.asarray(np.minimum(w.real - low, high - w.real))
 
     def across(self, w: Coords, sigma: float) -> Field:
         """From -1 at the low edge to 1 at the high one, once both are smoothed."""
-        centre, radius = (self.at(smoothed(x, sigma), w.imag) for x in (self.centre, self.radius))
+        centre, radius = self.centre_and_radius(w.imag, sigma)
         return np.asarray((w.real - centre) / radius)
 
     def clamp_radius(self, least: Field, most: Field) -> "Outline":

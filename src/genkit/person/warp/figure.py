@@ -94,7 +94,7 @@ class ParsedPerson:
         if in_two_pieces:
             skirt = self.labels == Label.SKIRT
             self.labels[skirt] = Label.DRESS
-            beside = self.body.bare_trunk().depth(self.w) < -0.04
+            beside = self.trunk_depth < -0.04
             cuffs = [arm.mask | beside & (np.abs(arm.w - 1j * WRIST) < 0.17) for arm in self.arms]
             self.labels[skirt & ~cuffs[0] & ~cuffs[1]] = Label.SKIRT
         self.parts = parses.parts_of(self.labels)
@@ -168,11 +168,16 @@ class ParsedPerson:
         return masks.blur(inside - outside, self.crop.px(0.012)) / self.crop.unit
 
     @cached_property
+    def trunk_depth(self) -> Field:
+        """The same for a usual bare trunk."""
+        return self.body.bare_trunk().depth(self.w)
+
+    @cached_property
     def arms(self) -> list[Limb]:
         charts = self.body.limbs(legs=False)
         fields = [chart.over(self.crop.shape) for chart in charts]
         skin, cloth = self.mask_of(*parses.ARMS, Label.GLOVE), self.mask_of(*parses.UPPER_GARMENTS)
-        beside = (self.body.bare_trunk().depth(self.w) < -0.04) & (self.w.imag < 0.75)
+        beside = (self.trunk_depth < -0.04) & (self.w.imag < 0.75)
         costs = [_distance(w, WRIST + 0.4) for w in fields]
         arms = []
         for n, (chart, w, joint) in enumerate(

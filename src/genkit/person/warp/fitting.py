@@ -221,7 +221,7 @@ def _around(outline: Outline, inner: Outline, present: Mask) -> Outline:
 
 def _across(outline: Outline, share: Field, v: Field, wrap: float, sigma: float) -> Field:
     """u at a `share` of the half width. Flat cloth curves away at its sides, as on a cylinder."""
-    centre, radius = (outline.at(smoothed(x, sigma), v) for x in (outline.centre, outline.radius))
+    centre, radius = outline.centre_and_radius(v, sigma)
     share, within = share.clip(-3, 3), share.clip(-1, 1)
     cubed = within * within * within  # `**` is thirty times as slow
     return np.asarray(centre + radius * (wrap * share + (0.93 - wrap) * cubed))
