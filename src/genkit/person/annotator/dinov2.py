@@ -19,9 +19,7 @@ _HEADS = 6
 
 class Dinov2:
     def __init__(self, file: Path, device: torch.device, dtype: torch.dtype) -> None:
-        weights = {name: w.to(device, dtype) for name, w in load_file(file).items()}
-        # A CPU multiplies faster by a matrix that is stored column by column.
-        self._weights = {n: w.T.contiguous().T if w.ndim == 2 else w for n, w in weights.items()}
+        self._weights = {name: w.to(device, dtype) for name, w in load_file(file).items()}
         self._dtype = dtype
         self._tiles = dtype == torch.bfloat16 and Hardware(device, Precision.BF16).tiles_attention
 
