@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -7,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.testing
 from hypothesis import settings
-from typer.testing import CliRunner
 
 from genkit.checkpoint.reading import open_checkpoint
 from genkit.cli.app import make_app
@@ -24,7 +25,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 app = make_app()
+# The runner would build every command's options again for each of thousands of calls.
+typer.testing._get_command = cache(typer.testing._get_command)
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no test data at {SHARED}")
+
+
+def pytest_collection_finish():
+    """Dropping a model collects garbage, which need not walk torch and diffusers each time."""
+    gc.freeze()
 
 
 def fetched(name):
@@ -72,7 +80,7 @@ class Run:
 
 def genkit(*arguments, stdin=None):
     """The command, in this process."""
-    result = CliRunner().invoke(
+    result = typer.testing.CliRunner().invoke(
         app, [str(argument) for argument in arguments], stdin, catch_exceptions=False
     )
     return Run(result.exit_code, result.stdout, result.stderr)
@@ -104,8 +112,17 @@ def one_projection(monkeypatch):
     monkeypatch.setattr("genkit.qr.finishing._RISES", (0.4,))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def small_previews(monkeypatch):
+    """Two people in a training run's sample grids, which otherwise cost more than its few steps."""
+    for method in ("pg2", "dior"):
+        monkeypatch.setattr(f"genkit.person.{method}.training._SAMPLES", 2)
+
+
+@pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
+    """A family's folder and pipeline. Copy them before changing them."""
+
     @cache
     def build(family, **variant):
         folder = tmp_path_factory.mktemp("tiny") / family

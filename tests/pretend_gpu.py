@@ -1,10 +1,11 @@
 """Two CUDA cards that compute on the CPU, and refuse what real ones refuse.
 
 `python -m tests.pretend_gpu COMMANDS.json` runs each command, and prints what it did as a line of
-JSON. It patches torch for good, so it needs a process of its own. Of genkit, only the length of
-the benchmark's prompt sets is patched.
+JSON. It patches torch for good, so it needs a process of its own. Of genkit, only some sizes
+are patched: the benchmark's prompt sets, training's sample grids and the QR projections tried.
 """
 
+import gc
 import json
 import sys
 from functools import cache
@@ -216,11 +217,17 @@ if __name__ == "__main__":
     import torchvision  # noqa: F401
 
     from genkit.dualopt.prompt_sets import PromptSet
+    from genkit.person.dior import training as dior
+    from genkit.person.pg2 import training as pg2
+    from genkit.qr import finishing
     from tests.conftest import genkit
 
     PromptSet.prompts = lambda _: ["a cat and a dog", "a bird and a frog"]
+    dior._SAMPLES = pg2._SAMPLES = 2
+    finishing._RISES = (0.4,)
     pretend_driver()
     pretend_autograd()
+    gc.freeze()
     with Everywhere():
         for words in json.loads(Path(sys.argv[1]).read_text()):
             Seen.products.clear()

@@ -115,11 +115,13 @@ def test_help_has_the_commands_options_and_defaults():
     assert "guidance: CFG scale" in api.generate.__doc__
 
 
+@pytest.mark.usefixtures("one_projection")
 def test_the_example_runs():
     runpy.run_path(ROOT / "examples/python_api.py")
     assert len(list(Path().iterdir())) == 5
 
 
+@pytest.mark.usefixtures("one_projection")
 def test_the_example_of_0_2_0_still_runs():
     source = (ROOT / "tests/python_api_0_2_0.py").read_text()
     exec(source, {"__file__": ROOT / "examples/python_api.py"})

@@ -241,7 +241,7 @@ def test_mending_a_line_leaves_the_others_done():
 
 
 def test_a_stop_between_writing_and_noting_loses_and_doubles_nothing(monkeypatch):
-    real, line = Record.done, f"dualopt 'a cat' {QUICK} -s 1-3 --explain"
+    real, line = Record.done, f"dualopt 'a cat' {QUICK} --size 32 -s 1-3 --explain"
 
     def stop(self, key, seed, *made):
         if seed == 2:
@@ -277,7 +277,7 @@ def test_jobs_leave_nothing_in_memory(monkeypatch):
         real(self, key, seed, *made)
 
     monkeypatch.setattr(Record, "done", counting)
-    assert batch(*[f"dualopt 'a cat' {QUICK}"] * 9).ok
+    assert batch(*[f"dualopt 'a cat' {QUICK} --size 32"] * 9).ok
     assert counts[1] - counts[0] < 30
 
 

@@ -59,8 +59,8 @@ def test_the_layout_model_alone_puts_each_animal_in_its_box(mini):
 
 
 def test_night_is_dark_and_all_three_components_moved(mini):
-    night = Image.open(genkit("generate", "a cat", "-m", "mini-night", "-s", 1).path)
-    assert np.mean(night) < 0.6 * np.mean(generate(mini, "a cat", 1, Sampling()).image)
+    night = Image.open(genkit("generate", "a cat", "-m", "mini-night", "-s", 1, "--steps", 6).path)
+    assert np.mean(night) < 0.6 * np.mean(generate(mini, "a cat", 1, Sampling(steps=6)).image)
     moved = genkit("diff", "mini", "mini-night", "--json").record["components"]
     assert [name for name, c in moved.items() if c["distance"] > 0.001] == [
         "text_encoder",
@@ -123,6 +123,7 @@ def test_training_resumes_exactly(monkeypatch):
     assert torch.equal(trained("run.pt"), trained("other/run.pt"))
 
 
+@pytest.mark.usefixtures("one_projection", "small_previews")
 def test_every_part_trains_and_saves_into_a_model_that_runs(font, tmp_path, monkeypatch):
     schedule = recipe.Schedule
     monkeypatch.setattr(recipe, "BUILT_IN", tmp_path)

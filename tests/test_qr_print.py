@@ -372,6 +372,7 @@ def test_a_batch_of_cards_matches(plain):
     assert {"--rotation=90", "--ink=#14213d", "--shape=circle", "--width=30mm"} <= set(words)
 
 
+@pytest.mark.usefixtures("one_projection")
 def test_a_prompt_is_printed_like_a_picture():
     model = "--prompt", "a turtle", "-m", "mini", "--steps", 1, "--method", "controlnet", "-s", 1
     look = "--rotation", 180, "--width", "4cm", "--margin", 4, "-o", "code.svg", "--json"

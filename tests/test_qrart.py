@@ -56,7 +56,6 @@ def every_decoder_says(path, payload):
 @pytest.mark.parametrize(
     "payload",
     [
-        URL,
         r"WIFI:T:WPA;S:Café \;5G;P:~pa\\ss;;",
         "BEGIN:VCARD\r\nVERSION:3.0\r\nN:Müller;Zoë\r\nTEL:+49 30 1234\r\nEND:VCARD",
         "こんにちは 🌸 Привет",
@@ -95,12 +94,16 @@ def test_a_night_photo_is_no_logo_and_reads_by_a_local_threshold_without_a_frame
 
 def test_robustness_trades_looks_for_margin(picture):
     original = np.array(scene().resize((768, 768)), float)
-    paths = [made("--image", picture, "--robustness", r)["output"] for r in (0, 0.5, 1)]
+    low, high = (made("--image", picture, "--robustness", r) for r in (0, 1))
+    usual = made("--image", picture)
+    assert every_decoder_says(usual["output"], URL) and usual["payload"] == URL
+    paths = [record["output"] for record in (low, usual, high)]
     changes = [np.abs(np.array(Image.open(path)) - original).mean() for path in paths]
     plain = np.array(qrcode.make(URL, border=1).get_image().convert("RGB").resize((768, 768)))
     assert changes[0] < changes[1] < changes[2] < 0.6 * np.abs(plain - original).mean()
 
 
+@pytest.mark.usefixtures("one_projection")
 def test_the_symbol_can_be_pinned(picture):
     record = made("--image", picture, "--version", 7, "--level", "q", "--standard-padding")
     assert (record["symbol"]["version"], record["symbol"]["level"]) == (7, "Q")
@@ -124,9 +127,10 @@ def test_a_code_that_does_not_scan_is_never_saved(picture, monkeypatch):
     assert [path.name for path in Path().iterdir()] == [picture]
 
 
+@pytest.mark.usefixtures("one_projection")
 def test_without_zbar_it_works_and_says_so(picture, monkeypatch):
     monkeypatch.setattr(decoders, "available", lambda: {"zxing": decoders.zxing})
-    run = genkit("qrart", "--url", URL, "--image", picture)
+    run = genkit("qrart", "--url", URL, "--image", picture, "--version", 3, "--size", 300)
     assert "libzbar" in run.err and "libzbar" in genkit("scan", run.path).ok.err
 
 
@@ -175,6 +179,8 @@ def test_the_map_marks_the_modules_that_are_wrong():
 def test_a_prompt_gives_a_code_that_scans(method):
     record = made("--prompt", "a turtle", "-m", "mini", "--method", method, "--steps", 6, "-s", 1)
     assert every_decoder_says(record["output"], URL) and record["score"] >= 0.9
+    if method is not Method.CONTROLNET:
+        assert record["guidance"]["scanning_weight"] == 35  # the ControlNet's own
 
 
 def test_guidance_cuts_module_errors_and_the_perceptual_term_holds_the_picture(mini):
@@ -248,7 +254,7 @@ def test_a_dense_code_is_judged_at_the_size_that_it_states(picture):
 def test_a_code_that_reads_only_as_a_file_is_an_error(picture, monkeypatch):
     monkeypatch.setattr(camera.Shot, "take", lambda *_: Image.new("L", (50, 50)))
     monkeypatch.setattr(finishing, "_RISES", (0, 0.5))
-    run = genkit("qrart", "--url", URL, "--image", picture, "--size", 300)
+    run = genkit("qrart", "--url", URL, "--image", picture, "--version", 2, "--size", 300)
     run.refused("only 17%", "needs 80%", code=1)
     assert [path.name for path in Path().iterdir()] == [picture]
 
@@ -280,9 +286,10 @@ def test_an_option_that_would_be_ignored_is_refused(picture, options):
     genkit("qrart", "--url", URL, *options.split()).refused(last, "goes with")
 
 
+@pytest.mark.usefixtures("one_projection")
 def test_a_batch_refuses_such_an_option_but_not_a_model_in_the_environment(picture, monkeypatch):
     monkeypatch.setenv("GENKIT_MODEL", "mini")
-    job = f"qrart --url a --image {picture} --size 300"
+    job = f"qrart --url a --image {picture} --version 2 --size 300"
     run = genkit("batch", stdin=f"{job} -o a.png\n{job} -o b.png -s 5")
     assert run.out.split() == ["a.png"] and "--seed goes with --prompt" in run.err
 
@@ -347,8 +354,7 @@ def test_low_memory_keeps_few_activations_and_gives_the_same_gradient(mini, meas
 
 
 @pytest.mark.usefixtures("one_projection")
-def test_the_scanning_weight_is_the_controlnets_own_or_else_the_authors():
+def test_a_controlnet_without_a_scanning_weight_gets_the_authors():
     shutil.copytree(BUILT_IN / "mini-controlnet", "plain", ignore=lambda *_: ["genkit.json"])
     quick = "--prompt", "a turtle", "-m", "mini", "--steps", 1, "-s", 1, "--method", "srg"
-    assert made(*quick)["guidance"]["scanning_weight"] == 35
     assert made(*quick, "--controlnet", "./plain")["guidance"]["scanning_weight"] == 500

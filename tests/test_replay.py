@@ -1,9 +1,11 @@
 import json
 import shlex
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
+import qrcode
 from PIL import Image
 from sd_parsers import ParserManager
 
@@ -15,11 +17,23 @@ from tests.people import GREEN, JUMPING, saved
 from tests.random_models import pixels
 
 QUICK = "-m mini --steps 2"
+FROM_A_PROMPT = f"qrart --url hello --prompt 'a turtle' {QUICK}"
 pytestmark = pytest.mark.usefixtures("one_projection")
 
 
 def made(line):
     return Path(genkit(*shlex.split(line), "--json").records[-1]["output"])
+
+
+@pytest.fixture(scope="module")
+def made_once(tmp_path_factory):
+    """As `made`, but later tests get a copy of the first one's picture."""
+
+    @cache
+    def kept(line):
+        return shutil.copy(made(line), tmp_path_factory.mktemp("made"))
+
+    return lambda line: Path(shutil.copy(kept(line), "."))
 
 
 @pytest.fixture
@@ -42,18 +56,18 @@ def inputs():
         "sweep mini mini-night --prompt 'a cat' --x unet=0,1 --clip 0.2 --method slerp --steps 2",
         "diff mini mini-night --words 3 -o d.png",
         "qrart --url=-x --image a.png --fit pad --scale 0.8 --at 0.4,0.6 --size 300 --level Q",
-        f"qrart --url hello --prompt 'a turtle' {QUICK} --method srg --version 3",
-        f"qrart --url hello --prompt 'a turtle' {QUICK} --method controlnet",
-        f"qrart --url hello --prompt 'a turtle' {QUICK} --controlnet none",
+        f"{FROM_A_PROMPT} --method srg --version 3",
+        f"{FROM_A_PROMPT} --method controlnet",
+        f"{FROM_A_PROMPT} --controlnet none",
         "pose run a.png --pose b.png -m mini",
         "pose run a.png --pose walk -m mini --fps 3 -o walk.gif",
         "tryon run a.png --top b.png --hair b.png --over --order top,bottom -m mini --explain",
         "tryon run a.png --bottom b.png --pose b_keypoints.json -m mini",
     ],
 )
-def test_every_command_replays_to_the_same_pixels(inputs, line):
+def test_every_command_replays_to_the_same_pixels(inputs, made_once, line):
     Image.linear_gradient("L").resize(Image.open("a.png").size).save("mask.png")
-    picture = made(line)
+    picture = made_once(line)
     again = genkit("replay", picture, "--json")
     last = Path(again.records[-1]["output"])
     assert last != picture and pixels(last) == pixels(picture)
@@ -72,8 +86,8 @@ def test_a_single_file_with_its_components_runs_in_a_batch_and_replays(inputs):
     genkit("replay", again.record["output"]).refused("own-vae has changed", "--component")
 
 
-def test_a_repair_and_a_map_replay(inputs):
-    code = Image.open(made("qrart --url hello --image a.png --size 300"))
+def test_a_repair_and_a_map_replay():
+    code = qrcode.make("hello").convert("RGB")
     Image.blend(code, Image.new("RGB", code.size, "grey"), 0.6).save("faint.png")
     for line in ("qrart --repair faint.png", "scan faint.png --map"):
         picture = made(line)
@@ -81,10 +95,10 @@ def test_a_repair_and_a_map_replay(inputs):
 
 
 @pytest.mark.parametrize("method", ["srpg", "srg", "controlnet"])
-def test_a_code_from_0_2_0_replays_with_the_scanning_weight_that_it_meant(method):
+def test_a_code_from_0_2_0_replays_with_the_scanning_weight_that_it_meant(made_once, method):
     """That release's kernel summed to 1, and its recipes hold every weight whatever the method."""
-    weight = "" if method == "controlnet" else f"--scanning-weight {500 / 14.234}"
-    picture = made(f"qrart --url a --prompt 'a turtle' {QUICK} -s 1 --method {method} {weight}")
+    weight = "" if method == "controlnet" else f" --scanning-weight {500 / 14.234}"
+    picture = made_once(f"{FROM_A_PROMPT} --method {method}{weight}")
     recipe = describe_picture(picture)["recipe"]
     del recipe["guidance"]["kernel_sum"], recipe["model_files"][1]["files"]["genkit.json"]
     recipe["guidance"]["scanning_weight"] = 500.0
@@ -104,13 +118,13 @@ def test_a_code_from_0_2_0_replays_at_its_size_and_with_an_idle_at(inputs):
 
 
 def test_a_codes_source_can_be_replaced(inputs):
-    picture = made("qrart --url hello --image a.png --size 300 --level Q")
+    picture = made("qrart --url hello --image a.png --size 300 --level Q --version 2")
     assert genkit("replay", picture, "--repair", picture).ok
 
 
 def test_options_and_the_prompt_override_the_recipe():
-    picture = made(f"dualopt 'a cat' {QUICK} -s 1 -n frog")
-    expected = made("dualopt 'a dog' -m mini-night --steps 3 -s 2 -n frog")
+    picture = made(f"dualopt 'a cat' {QUICK} -s 1 -n frog --size 32")
+    expected = made("dualopt 'a dog' -m mini-night --steps 3 -s 2 -n frog --size 32")
     for prompt in ("'a dog'", "--prompt 'a dog'"):
         assert pixels(made(f"replay {picture} {prompt} -s2 --steps=3 -m mini-night")) == pixels(
             expected
@@ -139,14 +153,18 @@ def test_a_changed_or_missing_input_is_named(inputs):
     genkit("replay", picture, "--top", "b.png").refused("a.png is missing")
 
 
-def forged(change):
-    recipe = describe_picture(made(f"dualopt 'a cat' {QUICK} -s 1"))["recipe"]
-    change(recipe)
-    Picture(Image.new("RGB", (64, 64)), recipe).save(Path("theirs.png"))
-    return "theirs.png"
+@pytest.fixture
+def forged(made_once):
+    def forge(change):
+        recipe = describe_picture(made_once(f"dualopt 'a cat' {QUICK} -s 1"))["recipe"]
+        change(recipe)
+        Picture(Image.new("RGB", (64, 64)), recipe).save(Path("theirs.png"))
+        return "theirs.png"
+
+    return forge
 
 
-def test_a_recipe_cannot_add_an_option():
+def test_a_recipe_cannot_add_an_option(forged):
     def change(recipe):
         recipe |= {"output": "../x.png", "planner": "http://127.0.0.1:1", "prompt": "-o../cat.png"}
         recipe["sampling"] |= {"negative": "--output=../x.png", "force": True}
@@ -185,11 +203,11 @@ def test_a_recipe_cannot_add_an_option():
         (lambda r: r.update(version=2), "newer"),
     ],
 )
-def test_a_strangers_recipe_is_refused_with_its_cause(change, said):
+def test_a_strangers_recipe_is_refused_with_its_cause(forged, change, said):
     genkit("replay", forged(change)).refused(said)
 
 
-def test_a_recipe_without_fingerprints_still_replays():
+def test_a_recipe_without_fingerprints_still_replays(forged):
     again = genkit("replay", forged(lambda recipe: recipe.pop("model_files")))
     assert pixels(again.path) == pixels("a-cat-1.png") and "no fingerprint" in again.err
 

@@ -19,10 +19,10 @@ from pathlib import Path
 import pytest
 import typer
 
+from genkit.cli.app import make_app
 from genkit.runtime import renaming, scratch
 from genkit.runtime.errors import GenkitError
 from genkit.runtime.output import Destination
-from tests.conftest import app
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -30,7 +30,8 @@ OPERATIONS = {"open", "fcntl.flock", "write", "fsync", "rename"} | {
     f"os.{name}" for name in ("mkdir", "rename", "link", "remove", "rmdir", "chmod", "chown")
 }
 UNREACHED, FAILED = 10, 11
-COMMAND = typer.main.get_command(app)  # once, since that takes longer than a job
+# Not conftest's app: the process that is forked imports this module, and must not import torch.
+COMMAND = typer.main.get_command(make_app())
 
 
 def kill():

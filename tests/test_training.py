@@ -17,6 +17,7 @@ from tests.conftest import fetched, genkit, in_two_processes
 from tests.people import saved
 
 TINY = ("--size", "32x64", "--batch", 2, "--features", "none", "--device", "cpu", "--json")
+pytestmark = pytest.mark.usefixtures("small_previews")
 
 
 def train(method, data, folder, *more):
