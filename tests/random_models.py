@@ -141,38 +141,6 @@ def default_models(cache):
     return sd15, gligen, monster
 
 
-def tiny_sdxl():
-    """SDXL's wiring at a size that runs in a moment."""
-    from genkit.mini.training import networks
-
-    torch.manual_seed(0)
-    config = networks.text_encoder().config
-    config.num_hidden_layers = 2
-    unet = diffusers.UNet2DConditionModel(
-        sample_size=8,
-        in_channels=12,
-        out_channels=12,
-        block_out_channels=(32, 32),
-        layers_per_block=1,
-        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
-        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
-        cross_attention_dim=128,
-        use_linear_projection=True,
-        addition_embed_type="text_time",
-        addition_time_embed_dim=8,
-        projection_class_embeddings_input_dim=6 * 8 + 64,
-    )
-    return diffusers.StableDiffusionXLPipeline(
-        networks.vae(),
-        transformers.CLIPTextModel(config),
-        transformers.CLIPTextModelWithProjection(config),
-        networks.tokenizer(),
-        networks.tokenizer(),
-        unet,
-        networks.scheduler(),
-    )
-
-
 def pixels(path):
     with Image.open(path) as picture:
         return picture.tobytes()

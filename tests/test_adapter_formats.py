@@ -42,17 +42,21 @@ LYCORIS = {
 }
 
 
-def lycoris(kind, layer, name):
-    """A trained module's tensors, and the weight that gives the outputs that it does."""
+def attached(kind, layer, name, spread=0.3):
+    """The tensors of a trained module, which the layer runs from now on."""
     build, options = LYCORIS[kind]
     module = build(name, layer, lora_dim=2, alpha=3, **options).eval()
     for parameter in module.parameters():
-        parameter.data += 0.3 * torch.randn_like(parameter)
+        parameter.data += spread * torch.randn_like(parameter)
     module.apply_to()
-    shape = layer.weight.shape
+    return {f"{name}.{key}": t.detach().contiguous() for key, t in module.state_dict().items()}
+
+
+def lycoris(kind, layer, name):
+    """A trained module's tensors, and the weight that gives the outputs that it does."""
+    tensors, shape = attached(kind, layer, name), layer.weight.shape
     with torch.no_grad():  # each input is one entry of the kernel
         weight = layer(torch.eye(shape[1:].numel()).view(-1, *shape[1:])).flatten(1).T
-    tensors = {f"{name}.{key}": t.detach().contiguous() for key, t in module.state_dict().items()}
     return tensors, weight.reshape(shape)
 
 

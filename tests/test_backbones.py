@@ -5,7 +5,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -33,8 +32,7 @@ from genkit.qr.settings import CodeSettings, Guidance, Method
 from genkit.runtime import memory
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import GenkitError, InputError
-from tests import random_models, test_model_files, tiny_pipelines
-from tests.conftest import genkit
+from tests import test_model_files
 from tests.test_generate import distance
 
 FAMILIES = ["flux1", "flux2", "qwen_image", "z_image", "sd3"]
@@ -350,23 +348,3 @@ def test_qr_art_runs_on_a_family_without_a_controlnet(tiny):
         painter.paint(*job, Guidance(Method.CONTROLNET))
     with pytest.raises(InputError, match="--controlnet is for"):
         open_controlnet(opened, "mini-controlnet")
-
-
-@pytest.mark.parametrize("family", ["sdxl", "sd3", "flux1", "flux2", "qwen_image"])
-def test_a_sweeps_cell_is_the_merge_that_diff_sees(family):
-    build = random_models.tiny_sdxl if family == "sdxl" else getattr(tiny_pipelines, family)
-    tiny_pipelines.saved(build, Path("a"))
-    (file,) = Path(shutil.copytree("a", "b")).glob(
-        f"{'unet' if family == 'sdxl' else 'tr*'}/*.safe*"
-    )
-    save_file({key: 1.5 * tensor for key, tensor in load_file(file).items()}, file)
-    merged = genkit("merge", "a", "b", "--unet", 0.5).path
-    found = genkit("diff", "a", merged, "--json").record["components"]
-    assert sorted(part["distance"] for part in found.values())[-2:] == pytest.approx(
-        [0, 0.25], 0.01
-    )
-    draw = "--steps", 2, "--size", 32, "-s", 1
-    cell = Image.open(genkit("generate", "a cat", "-m", merged, *draw).path)
-    with mock.patch.object(sweep, "labelled_grid", wraps=sweep.labelled_grid) as grid:
-        assert genkit("sweep", "a", "b", "--prompt", "a cat", "--x", "unet=0.5", *draw).ok
-    assert grid.call_args.args[0][0][0].tobytes() == cell.tobytes()

@@ -22,7 +22,7 @@ from genkit.checkpoint.weight import CHUNK, Weight
 from genkit.diffusion.networks import load_processor, tensor
 from genkit.runtime.errors import InputError
 from genkit.runtime.models import BUILT_IN
-from tests import random_models
+from tests import random_models, tiny_pipelines
 from tests.conftest import genkit, needs_shared
 from tests.random_models import CONFIGS, KEYS, read_json
 
@@ -173,7 +173,7 @@ def test_old_clip_keys_are_read_and_current_ones_written():
 
 
 def test_sdxl_round_trips_bit_for_bit_with_its_joined_and_transposed_weights():
-    pipeline = random_models.tiny_sdxl()
+    pipeline = tiny_pipelines.sdxl()
     pipeline.save_pretrained("xl")
     stored = load_file(genkit("convert", "xl").path)
     encoder, prefix = pipeline.text_encoder_2.state_dict(), "conditioner.embedders.1.model."

@@ -30,7 +30,6 @@ from genkit.jobs import evaluate
 from genkit.metrics.detection import check
 from genkit.mini.judge import MiniDetector
 from genkit.runtime.recipe import Picture, describe_picture
-from tests import random_models, tiny_pipelines
 from tests.conftest import genkit
 from tests.random_models import pixels
 
@@ -170,23 +169,23 @@ def test_the_mix_by_hand_and_what_is_let_go_when():
     assert at(Mixing(Mode.DYNAMIC), 1.01, 0.1) == [1.01, 1.01, 0]
 
 
-@pytest.mark.parametrize("family", ["sdxl", "flux1", "flux2", "qwen_image", "z_image", "sd3"])
-def test_every_family_is_steered_by_drafts(family):
-    build = random_models.tiny_sdxl if family == "sdxl" else getattr(tiny_pipelines, family)
-    tiny_pipelines.saved(build, Path("model"))
-    command = "dualopt", r"a cat \(red\)", "-m", "model", "--steps", 2, "--size", "48x32", "-s", 1
+@pytest.mark.parametrize(
+    "family", ["sd2", "sdxl", "flux1", "flux2", "qwen_image", "z_image", "sd3"]
+)
+def test_every_family_is_steered_by_drafts(tiny, family):
+    model = tiny(family)[0]
+    command = "dualopt", r"a cat \(red\)", "-m", model, "--steps", 2, "--size", "48x32", "-s", 1
     left, right = (
         genkit(*command, "--box", f"cat (red)={box}", "--dtype", "fp32", "--json").record
         for box in ("0,0,0.3,1", "0.7,0,1,1")
     )
     assert left["grounding"] == "none" and pixels(left["output"]) != pixels(right["output"])
-    if family != "sdxl":
+    if family not in ("sd2", "sdxl"):
         genkit(*command, "--grounding", "mini").refused("only U-Nets")
 
 
-def test_what_drafts_cannot_do_is_refused():
-    tiny_pipelines.saved(tiny_pipelines.pixart, Path("pixart"))
-    genkit("dualopt", PROMPT, "-m", "pixart").refused("only draw from text")
+def test_what_drafts_cannot_do_is_refused(tiny):
+    genkit("dualopt", PROMPT, "-m", tiny("pixart")[0]).refused("only draw from text")
     genkit("dualopt", PROMPT, *QUICK, "--steps", 1).refused("--steps 2")
     genkit("dualopt", PROMPT, *QUICK, "--tries", 0).refused("--tries")
     genkit("dualopt", PROMPT, *QUICK, "--tries", 2, "--detector", "none").refused(
@@ -248,8 +247,7 @@ def test_a_subject_without_a_box_stays_out_of_the_drafts():
     assert draft_prompts("a cat and a dog in a forest", boxes) == ["cat in a forest"]
 
 
-def test_the_text_encoder_and_the_denoiser_take_one_turn_each(monkeypatch):
-    tiny_pipelines.saved(tiny_pipelines.flux1, Path("model"))
+def test_the_text_encoder_and_the_denoiser_take_one_turn_each(tiny, monkeypatch):
     stages, pipeline = [], PipelineLoader.pipeline
 
     def noted(loader, stage, **more):
@@ -258,6 +256,15 @@ def test_the_text_encoder_and_the_denoiser_take_one_turn_each(monkeypatch):
 
     monkeypatch.setattr(PipelineLoader, "pipeline", noted)
     assert genkit(
-        "dualopt", "a cat and a dog", "-m", "model", "--steps", 2, "--size", 32, "-s", "1-2"
+        "dualopt",
+        "a cat and a dog",
+        "-m",
+        tiny("flux1")[0],
+        "--steps",
+        2,
+        "--size",
+        32,
+        "-s",
+        "1-2",
     ).ok
     assert len([*itertools.groupby(stages)]) == 2

@@ -27,7 +27,7 @@ from genkit.runtime.errors import InputError
 from genkit.runtime.recipe import describe_picture
 from tests import tiny_pipelines
 from tests.conftest import genkit
-from tests.random_models import pixels, tiny_sdxl
+from tests.random_models import pixels
 
 SMALL = Size(32, 32)
 TINY = "-m", "mini", "--size", 32, "-s", 1
@@ -172,7 +172,7 @@ def test_a_fast_picture_replays_from_its_recipe_or_its_parameters():
 
 
 def test_sdxl_inpaints_and_sweeps():
-    tiny_sdxl().save_pretrained("xl")
+    tiny_pipelines.sdxl().save_pretrained("xl")
     Image.linear_gradient("L").resize((32, 32)).save("ramp.png")
     masked = "--image", "ramp.png", "--mask", "ramp.png", "--steps", 20, "--strength", 0.2
     made = genkit("generate", "a cat", "-m", "xl", "--fast", *masked, "--low-memory", "--json")

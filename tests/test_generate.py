@@ -19,7 +19,7 @@ from genkit.diffusion.settings import InitImage, ModelChoice, Sampler, Sampling,
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError
 from genkit.runtime.models import BUILT_IN
-from tests import random_models
+from tests import random_models, tiny_pipelines
 from tests.conftest import genkit
 
 QUICK = ("--steps", 2, "-s", 1)
@@ -60,7 +60,7 @@ def test_the_same_picture_as_diffusers(mini, pipeline, sampler, schedule):
 
 
 def test_sdxl_draws_the_same_picture_as_diffusers(tmp_path):
-    theirs = random_models.tiny_sdxl()
+    theirs = tiny_pipelines.sdxl()
     theirs.save_pretrained(tmp_path / "xl")
     model = Model.load(ModelChoice("xl", device="cpu", dtype=Precision.FP32))
     for negative in ("", "a dog"):

@@ -11,6 +11,7 @@ import peft
 import pytest
 import torch
 import transformers
+from diffusers.loaders import PeftAdapterMixin
 from diffusers.utils import convert_unet_state_dict_to_peft
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,7 +28,6 @@ from genkit.checkpoint.reading import open_checkpoint
 from genkit.checkpoint.weight import Weight
 from tests import tiny_pipelines
 from tests.conftest import fetched, genkit, needs_shared
-from tests.random_models import tiny_sdxl
 from tests.test_adapter_formats import baked, header, linear, lycoris
 from tests.test_transformer_families import denoiser_folder, denoiser_tensors, saved
 
@@ -94,10 +94,12 @@ def test_an_energy_that_needs_a_high_rank_of_a_matrix_too_large_to_hold(monkeypa
     assert 0.19 < np.square(whole - factors.array()).sum() / np.square(whole).sum() <= 0.2
 
 
-@pytest.mark.parametrize("family", ["sdxl", "sd3", "flux1", "flux2", "qwen_image", "z_image"])
+@pytest.mark.parametrize(
+    "family", ["sd2", "sdxl", "sd3", "flux1", "flux2", "qwen_image", "z_image", "pixart"]
+)
 def test_diffusers_loads_an_extracted_lora_and_gets_the_fine_tune(family):
     torch.manual_seed(0)
-    pipeline = tiny_sdxl() if family == "sdxl" else getattr(tiny_pipelines, family)()
+    pipeline = getattr(tiny_pipelines, family)()
     pipeline.save_pretrained("base")
     networks = {
         name: getattr(network, "text_model", network).encoder if "text" in name else network
@@ -118,12 +120,20 @@ def test_diffusers_loads_an_extracted_lora_and_gets_the_fine_tune(family):
         "lora", "extract", "tuned", "--base", "base", "--energy", 0.99999, "--json"
     ).record
     assert made["kept"] > 0.9999 and made["ranks"]["min"] == 1
-    # Resizing finds the same names again, with no model to go by.
-    again = genkit("lora", "resize", made["output"], "--rank", 16).path
+    # Merging and resizing find the same names again, with no model to go by.
+    added = genkit("lora", "merge", f"{made['output']}:1.5", f"{made['output']}:-0.5").path
+    again = genkit("lora", "resize", added, "--rank", 16).path
     assert load_file(again).keys() == load_file(made["output"]).keys()
-    pipeline.load_lora_weights(again)
-    pipeline.fuse_lora(components=list(networks))
-    pipeline.unload_lora_weights()
+    if family == "pixart":  # which has no loader of its own
+        network = pipeline.transformer
+        network.__class__ = type("Adaptable", (type(network), PeftAdapterMixin), {})
+        network.load_lora_adapter(again)
+        network.fuse_lora()
+        network.unload_lora()
+    else:
+        pipeline.load_lora_weights(again)
+        pipeline.fuse_lora(components=list(networks))
+        pipeline.unload_lora_weights()
     fused = {name: network.state_dict() for name, network in networks.items()}
     torch.testing.assert_close(fused, expected, atol=2e-3, rtol=0)
     after = weights("tuned")

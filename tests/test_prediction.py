@@ -17,7 +17,7 @@ from genkit.diffusion.networks import tensor
 from genkit.diffusion.settings import ModelChoice, Sampler, Sampling
 from genkit.runtime.device import Precision
 from genkit.runtime.recipe import Picture, describe_picture
-from tests import random_models
+from tests import tiny_pipelines
 from tests.conftest import genkit
 from tests.random_models import pixels, read_json
 from tests.test_merge import LAST, MIDDLE, model
@@ -178,7 +178,7 @@ def timesteps(loaded, steps, sampler):
 
 
 def sdxl_with_nan(name, layer):
-    pipeline = random_models.tiny_sdxl()
+    pipeline = tiny_pipelines.sdxl()
     for key, values in pipeline.text_encoder.state_dict().items():
         if f"layers.{layer}.mlp.fc1" in key:
             values.view(-1)[0] = torch.nan

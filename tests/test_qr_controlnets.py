@@ -17,7 +17,7 @@ from genkit.qr.opening import open_controlnet
 from genkit.qr.settings import CodeSettings, Guidance
 from genkit.runtime.device import Precision
 from genkit.runtime.models import BUILT_IN
-from tests import random_models
+from tests import random_models, tiny_pipelines
 from tests.test_generate import distance
 
 JOB = "a turtle on the beach", "https://example.com", 1
@@ -74,7 +74,7 @@ def test_a_single_file_is_the_controlnet_of_its_folder(mini, original_keys):
 
 
 def test_sdxl_is_given_its_own_qr_monster(monkeypatch):
-    pipeline = random_models.tiny_sdxl()
+    pipeline = tiny_pipelines.sdxl()
     pipeline.save_pretrained("xl")
     controlnet = diffusers.ControlNetModel.from_unet(
         pipeline.unet, conditioning_embedding_out_channels=(4, 4, 4)

@@ -18,7 +18,7 @@ from genkit.diffusion.reading import hidden_layer
 from genkit.diffusion.settings import Emphasis, Inversion, ModelChoice, Reading
 from genkit.runtime.device import Precision
 from genkit.runtime.errors import InputError
-from tests import random_models
+from tests import tiny_pipelines
 
 
 def reading(model, **chosen):
@@ -108,7 +108,7 @@ def test_clip_skip_counts_from_the_last_layer(mini, monkeypatch):
 
 
 def test_sdxl_has_two_vectors_for_an_inversion_and_pools_its_first_chunk():
-    xl = random_models.tiny_sdxl()
+    xl = tiny_pipelines.sdxl()
     xl.tokenizer_2.pad_token = "!"
     xl.save_pretrained("xl")
     ids = xl.tokenizer("red cat", add_special_tokens=False).input_ids

@@ -1,9 +1,11 @@
-"""Each transformer family's pipeline with random weights, at a size that runs in a moment."""
+"""Each family's pipeline with random weights, at a size that runs in a moment."""
 
 import diffusers
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
+
+from genkit.mini.training import networks
 
 WIDTH = 16
 _TEXT = {
@@ -64,6 +66,61 @@ def shifted_vae():
 
 def euler(**settings):
     return diffusers.FlowMatchEulerDiscreteScheduler(**settings)
+
+
+def sd2(inpaints=False):
+    """It predicts v, projects linearly, and has OpenCLIP's activation and padding. Its text is as
+    wide as the real one's, since that is how the family is known."""
+    words = networks.tokenizer()
+    words.pad_token = "!"
+    sizes = _TEXT | {"vocab_size": len(words), "hidden_size": 1024, "num_hidden_layers": 1}
+    config = transformers.CLIPTextConfig(**sizes, hidden_act="gelu", bos_token_id=0, eos_token_id=2)
+    unet = diffusers.UNet2DConditionModel(
+        sample_size=16, in_channels=9 if inpaints else 4, block_out_channels=(16, 16),
+        layers_per_block=1, norm_num_groups=2, attention_head_dim=(1, 2),
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        cross_attention_dim=1024, use_linear_projection=True, upcast_attention=True,
+    )  # fmt: skip
+    scheduler = diffusers.DDIMScheduler(
+        beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", clip_sample=False,
+        set_alpha_to_one=False, steps_offset=1,
+        prediction_type="epsilon" if inpaints else "v_prediction",
+    )  # fmt: skip
+    kind = (
+        diffusers.StableDiffusionInpaintPipeline if inpaints else diffusers.StableDiffusionPipeline
+    )
+    parts = vae(scaling_factor=0.7), transformers.CLIPTextModel(config), words, unet, scheduler
+    return kind(*parts, None, None, requires_safety_checker=False)
+
+
+def sdxl():
+    torch.manual_seed(0)
+    config = networks.text_encoder().config
+    config.num_hidden_layers = 2
+    unet = diffusers.UNet2DConditionModel(
+        sample_size=8,
+        in_channels=12,
+        out_channels=12,
+        block_out_channels=(32, 32),
+        layers_per_block=1,
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        cross_attention_dim=128,
+        use_linear_projection=True,
+        addition_embed_type="text_time",
+        addition_time_embed_dim=8,
+        projection_class_embeddings_input_dim=6 * 8 + 64,
+    )
+    return diffusers.StableDiffusionXLPipeline(
+        networks.vae(),
+        transformers.CLIPTextModel(config),
+        transformers.CLIPTextModelWithProjection(config),
+        networks.tokenizer(),
+        networks.tokenizer(),
+        unet,
+        networks.scheduler(),
+    )
 
 
 def flux1(guidance_embeds=True):
