@@ -5,7 +5,6 @@ from diffusers.models.attention_processor import AttnProcessor2_0
 from diffusers.models.upsampling import Upsample2D
 
 from genkit.diffusion import speed
-from genkit.diffusion.tiled_attention import tiled_attention
 from genkit.runtime.device import Precision, choose
 from tests.conftest import genkit
 
@@ -31,7 +30,7 @@ def test_tiled_attention_is_attention(mini):
     torch.manual_seed(0)
     q, k, v = torch.randn(3, 2, 1500, 8)
     torch.testing.assert_close(
-        tiled_attention(q, k, v, 8**-0.5), F.scaled_dot_product_attention(q, k, v)
+        speed.tiled_attention(q, k, v, 8**-0.5), F.scaled_dot_product_attention(q, k, v)
     )
     layer = next(module for name, module in mini.unet.named_modules() if name.endswith("attn1"))
     x = torch.randn(2, 1030, layer.query_dim)

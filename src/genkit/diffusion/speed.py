@@ -13,10 +13,10 @@ from diffusers.models.resnet import ResnetBlock2D
 from diffusers.models.upsampling import Upsample2D
 from torch import Tensor, nn
 
-from genkit.diffusion.tiled_attention import tiled_attention
 from genkit.runtime.device import Hardware
 
-_LONG = 1024  # positions
+_LONG, _TILE = 1024, 2**20  # positions, and scores
+_LANES = 16  # a product whose width is no multiple of this takes twice as long
 _WIDE = 256  # channels
 _MOST_SHAPES = 256  # one function serves every block, at each of its widths and sizes
 
@@ -44,6 +44,15 @@ def rows_shared(network: Any, rows: int) -> Iterator[None]:
                 hooks.enter_context(layer.register_forward_pre_hook(first_row))
                 hooks.enter_context(layer.register_forward_hook(every_row))
         yield
+
+
+def tiled_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """softmax(scale·QKᵀ)·V for (heads, positions, width), a cache-sized block of rows at a time."""
+    rows = max(_TILE // key.shape[1], 1)
+    width = value.shape[-1]
+    heads = zip(query * scale, key.mT.contiguous(), F.pad(value, (0, -width % _LANES)), strict=True)
+    tiles = [(some @ k).softmax(-1) @ v for q, k, v in heads for some in q.split(rows)]
+    return torch.cat(tiles)[:, :width].view_as(query)
 
 
 class _TiledSelfAttention(AttnProcessor2_0):  # type: ignore[misc]

@@ -8,9 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
 
-from genkit.diffusion.tiled_attention import tiled_attention
 from genkit.metrics.timm_models import imagenet_normalize
-from genkit.runtime.device import Hardware, Precision
 
 PATCH, WIDTH = 14, 384
 LAYERS = (4, 8, 12)  # whose outputs the head reads
@@ -21,7 +19,6 @@ class Dinov2:
     def __init__(self, file: Path, device: torch.device, dtype: torch.dtype) -> None:
         self._weights = {name: w.to(device, dtype) for name, w in load_file(file).items()}
         self._dtype = dtype
-        self._tiles = dtype == torch.bfloat16 and Hardware(device, Precision.BF16).tiles_attention
 
     @torch.no_grad()
     def __call__(self, pictures: Tensor, grid: tuple[int, int]) -> Tensor:
@@ -53,19 +50,13 @@ class Dinov2:
             .transpose(1, 2)
             for role in ("query", "key", "value")
         )
-        y = self._attention(query, key, value).transpose(1, 2).flatten(2)
+        y = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         y = F.linear(y, *self._pair(f"{name}.attention.output.dense"))
         x = x + y * self._weights[f"{name}.layer_scale1.lambda1"]
         y = F.layer_norm(x, (WIDTH,), *self._pair(f"{name}.norm2"), eps=1e-6)
         y = F.gelu(F.linear(y, *self._pair(f"{name}.mlp.fc1")))
         y = F.linear(y, *self._pair(f"{name}.mlp.fc2"))
         return x + y * self._weights[f"{name}.layer_scale2.lambda1"]
-
-    def _attention(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        if not self._tiles:
-            return F.scaled_dot_product_attention(query, key, value)
-        pictures = zip(query, key, value, strict=True)
-        return torch.stack([tiled_attention(*one, query.shape[-1] ** -0.5) for one in pictures])
 
     def _pair(self, name: str) -> tuple[Tensor, Tensor]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
