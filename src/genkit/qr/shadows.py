@@ -22,10 +22,11 @@ def shadow(greys: Floats) -> Bits:
 def spread_out(costs: Floats, allowed: Bits) -> Bits:
     """The cheapest of the allowed modules, with a gap between any two."""
     chosen, free, reach = np.zeros_like(allowed), allowed.copy(), int(_GAP)
-    rows, columns = np.indices(allowed.shape)
+    rows, columns = np.meshgrid(*map(np.arange, allowed.shape), indexing="ij")
     # Without a little noise, a flat area's lights would stand in rows.
     noisy = costs * (1 + 0.05 * np.random.default_rng(0).random(costs.shape))
-    for row, column in np.argwhere(allowed)[noisy[allowed].argsort()].tolist():
+    places: list[list[int]] = np.argwhere(allowed)[noisy[allowed].argsort()].tolist()
+    for row, column in places:
         if free[row, column]:
             chosen[row, column] = True
             near = np.s_[
