@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from genkit import api
 from genkit.diffusion.model import Model
 from genkit.runtime.models import BUILT_IN
-from genkit.runtime.recipe import describe_picture
+from genkit.runtime.recipe import Animation, describe_picture, new_recipe
 from tests.conftest import genkit
 from tests.random_models import pixels
 
@@ -38,6 +38,19 @@ def test_generate_gives_the_commands_pixels_and_recipe_and_writes_nothing(cat):
 def test_the_suffix_names_the_format_and_the_recipe_goes_with_it(cat, suffix, kind):
     stored = describe_picture(cat.save(f"new/cat{suffix}"))
     assert (stored["format"], stored["recipe"]["prompt"]) == (kind, "a cat")
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".png", ".webp"])
+def test_a_transparent_animation_shows_one_frame_at_a_time(suffix):
+    frames = [Image.new("RGBA", (30, 10), (255, 255, 255, 0)) for _ in range(3)]
+    for number, frame in enumerate(frames):
+        frame.paste((200, 0, 0, 255), (10 * number, 0, 10 * number + 8, 10))
+        frame.paste((255, 255, 255, 40), (10 * number + 8, 0, 10 * number + 10, 10))  # its rim
+    Animation(frames[0], new_recipe("pose", fps=5), frames[1:]).save(Path(f"a{suffix}"))
+    for number, shown in enumerate(ImageSequence.Iterator(Image.open(f"a{suffix}"))):
+        solid = shown.convert("RGBA").getchannel("A").point(lambda level: 255 * (level > 127))
+        assert solid.getbbox() == (10 * number, 0, 10 * number + 8, 10)
+    assert number == 2
 
 
 def test_a_format_that_cannot_carry_the_recipe_is_refused(cat):

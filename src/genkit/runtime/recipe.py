@@ -38,8 +38,7 @@ class Picture:
     def save(self, path: Path) -> None:
         """In the format that the suffix names, or else as PNG, which loses nothing."""
         kind = _format_of(path, _STILL, "PNG")
-        image = flatten(self.image) if kind == "JPEG" else self.image
-        image.save(path, kind, **self._options(kind))
+        _storable(self.image, kind).save(path, kind, **self._options(kind))
 
     def _options(self, kind: str) -> dict[str, Any]:
         carried = metadata_for(kind, self.recipe, self.image.size, self.image.info.get("dpi"))
@@ -55,8 +54,20 @@ class Animation(Picture):
 
     def save(self, path: Path) -> None:
         kind = _format_of(path, _ANIMATED, "GIF" if self.as_gif else "PNG")
-        frames = {"append_images": self.later, "duration": 1000 / self.recipe["fps"], "loop": 0}
-        self.image.save(path, kind, save_all=True, **frames, **self._options(kind))
+        first, *later = (_storable(frame, kind) for frame in (self.image, *self.later))
+        frames = {"append_images": later, "duration": 1000 / self.recipe["fps"], "loop": 0}
+        if kind == "GIF" and first.mode == "RGBA":
+            frames["disposal"] = 2  # or earlier frames show through
+        first.save(path, kind, save_all=True, **frames, **self._options(kind))
+
+
+def _storable(image: Image.Image, kind: str) -> Image.Image:
+    """JPEG has no transparency, and a GIF's is all or nothing."""
+    if kind == "GIF" and image.mode == "RGBA":
+        opaque = image.getchannel("A").point(lambda level: 255 * (level >= 128))
+        solid = image.convert("RGB").convert("RGBA")
+        return Image.composite(solid, Image.new("RGBA", image.size), opaque)
+    return flatten(image) if kind == "JPEG" else image
 
 
 def _format_of(path: Path, formats: Mapping[str, str], usual: str) -> str:
