@@ -151,6 +151,28 @@ def test_a_crop_moves_to_keep_a_face():
     assert np.array_equal(np.array(kept)[:100], np.array(tall)[:100]) and kept.size == (512, 512)
 
 
+def test_a_studio_portrait_is_no_logo_though_a_trimmed_gradient_is():
+    portrait = Image.new("RGB", (600, 600))
+    portrait.paste(photo().resize((240, 360)), (180, 240))
+    assert Logo.of(portrait) is None
+    shaded = Image.new("RGB", (600, 600))
+    shaded.paste(Image.linear_gradient("L").resize((120, 600)).point(lambda v: 60 + v / 2), (0, 0))
+    shaded.paste("red", (590, 0, 600, 20))
+    assert Logo.of(shaded)
+
+
+def test_what_a_composition_cannot_spare_gets_a_notice(caplog):
+    poster = Image.fromarray(data.coffee()).resize((400, 600))
+    composed(Master(poster), URL, CodeSettings())
+    composed(Master(logo()), URL, CodeSettings())
+    assert "lettering" not in caplog.text and "cross the logo" not in caplog.text
+    poster.paste("navy", (0, 0, 400, 120))
+    ImageDraw.Draw(poster).text((200, 60), "JAZZ", "gold", ImageFont.load_default(100), "mm")
+    composed(Master(poster), URL, CodeSettings())
+    composed(Master(logo()), 6 * URL, CodeSettings())
+    assert "lettering" in caplog.text and "cross the logo" in caplog.text
+
+
 def test_a_blank_place_on_a_card_gets_an_ordinary_code_that_fits():
     card = Image.new("RGB", (1050, 600), "#f4efe1")
     ImageDraw.Draw(card).rectangle((0, 540, 1050, 600), "#14453d")

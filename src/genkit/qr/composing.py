@@ -8,6 +8,7 @@ from PIL import Image
 
 from genkit.qr import structure, symbol
 from genkit.qr.faces import find_faces
+from genkit.qr.lettering import find_lettering
 from genkit.qr.logos import Logo
 from genkit.qr.master import Master
 from genkit.qr.settings import CodeSettings
@@ -19,6 +20,7 @@ _LAST_VERSION = 6  # without a marker in its middle
 _SHRINKS = 0.94 ** np.arange(24)
 _SIDES = 768, 4096
 _FACE_SEARCH_SIDE = 800
+_NOTICED = 0.01  # of the square: less lettering than this may be a watermark
 _HEAD_ROOM = 1.1  # in face sizes, from its centre
 
 
@@ -48,6 +50,11 @@ def _inset(master: Master, logo: Logo, payload: str, settings: CodeSettings) -> 
         return master
     offsets = (points - centre) * to_shares
     shrink = float(next((one for one in _SHRINKS if is_spared(one * offsets)), 1))
+    if not symbols:
+        progress.notice(
+            "A code this dense has a marker in its middle, so its modules will cross the logo. "
+            "A shorter --url leaves the logo whole."
+        )
     if shrink == 1 and width == height:
         return master
     if shrink < 1:
@@ -93,17 +100,28 @@ def _spares(blank: symbol.Symbol, offsets: np.ndarray, share: float) -> bool:
 
 
 def _cropped_to_faces(master: Master) -> Master:
-    """As near to the centre as the largest face allows."""
+    """As near to the centre as the largest face allows. Lost lettering gets a notice."""
     size, side = np.array(master.image.size), min(master.image.size)
     if size.max() < 1.05 * side:
         return master
     small = master.picture.copy()
     small.thumbnail((_FACE_SEARCH_SIDE,) * 2, Image.Resampling.HAMMING)
     face = max(find_faces(np.asarray(small)), key=lambda one: one.size, default=None)
-    if not face:
-        return master
-    zoom = size.max() / max(small.size)
-    centre, room = zoom * np.array([face.x, face.y]), min(zoom * face.size * _HEAD_ROOM, side / 2)
-    start = np.clip((size - side) / 2, centre + room - side, centre - room).clip(0, size - side)
+    zoom, start = size.max() / max(small.size), (size - side) / 2
+    if face:
+        centre = zoom * np.array([face.x, face.y])
+        room = min(zoom * face.size * _HEAD_ROOM, side / 2)
+        start = np.clip(start, centre + room - side, centre - room).clip(0, size - side)
+    if _cuts_lettering(small, start / zoom, side / zoom):
+        progress.notice(
+            "The square crop cuts off lettering or line work. --fit whole --scale 0.5 keeps all "
+            "of the picture, and --at places the code on it."
+        )
     x, y = start.astype(int).tolist()
-    return master.framed((x, y, x + side, y + side))
+    return master.framed((x, y, x + side, y + side)) if face else master
+
+
+def _cuts_lettering(picture: Image.Image, corner: np.ndarray, side: float) -> bool:
+    lettering = find_lettering(np.asarray(picture))
+    (left, top), (right, bottom) = np.round([corner, corner + side]).astype(int)
+    return bool(lettering.sum() - lettering[top:bottom, left:right].sum() > _NOTICED * side**2)

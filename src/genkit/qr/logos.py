@@ -21,6 +21,7 @@ _FLAT_STEP, _FLAT_SHARE = 3, 0.6  # levels within five pixels, and how much must
 _MAIN_COLOURS, _MAIN_SHARE, _EXACT_SHARE = 6, 0.75, 0.5
 _LIGHTEST_INK = 0.25
 _EDGE_STEP = 24  # levels
+_CUT_SHARE = 0.1  # of an edge
 _WORDMARK = 2.5  # times as wide as it is high
 _STROKE = 7  # pixels: a drawing's lines are thinner
 
@@ -47,7 +48,10 @@ class Logo:
         is_exact = np.any([abs(rgb - colour).max(axis=-1) <= 1 for colour in colours], axis=0)
         if is_exact.mean() < _EXACT_SHARE:
             return None
-        return cls(rgb, [colour / 255 for colour in colours], picture.size)
+        logo = cls(rgb, [colour / 255 for colour in colours], picture.size)
+        # A studio portrait has a plain ground too, but it is shaded, and the frame cuts it off.
+        is_portrait = logo._is_cut_off and is_exact[logo._painted].mean() < _EXACT_SHARE
+        return None if is_portrait else logo
 
     @cached_property
     def _corners(self) -> np.ndarray | None:
@@ -64,6 +68,12 @@ class Logo:
     def _painted(self) -> Bits:
         painted: Bits = (abs(self.rgb - np.array(self.background)) > _EDGE_STEP).any(axis=-1)
         return painted
+
+    @property
+    def _is_cut_off(self) -> bool:
+        """A logo that was trimmed touches opposite edges."""
+        turned = (np.rot90(self._painted, turns) for turns in range(4))
+        return any(one[0].mean() > _CUT_SHARE and not one[-2:].any() for one in turned)
 
     @cached_property
     def figure(self) -> Bits:
