@@ -155,6 +155,18 @@ def test_a_cut_out_stays_one():
     assert made[int(CHEST.imag), int(CHEST.real), 3] == 255 and made[90, 20, 3] == 0
 
 
+def test_feet_that_the_frame_cuts_are_not_lifted_into_view_unremarked():
+    photo = saved("a")
+    saved("b", FigurePose(legs=((45, 0), (5, 0))))
+    assert "feet" not in genkit("pose", "run", "a.png", "--pose", "b.png").ok.err
+    box = 0, 0, photo.image.width, int(photo.points[[10, 13], 1].max()) + 2
+    photo.image.crop(box).save("cut.png")
+    parses.as_picture(photo.parse).crop(box).save("cut_parse.png")
+    write_pose(Pose(photo.points, box[2:]), Path("cut_keypoints.json"))
+    assert "cuts off the feet" in genkit("pose", "run", "cut.png", "--pose", "b.png").ok.err
+    assert "feet" not in genkit("pose", "run", "cut.png", "--pose", "a.png").ok.err
+
+
 @pytest.fixture
 def laid_flat(monkeypatch):
     """Saves a garment with its parse, and has the annotator find nobody in it."""

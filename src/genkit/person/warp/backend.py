@@ -16,7 +16,7 @@ from genkit.person.warp import checks, dressing, masks
 from genkit.person.warp.body import Body
 from genkit.person.warp.canvas import Canvas
 from genkit.person.warp.figure import ParsedPerson
-from genkit.person.warp.reposing import MARGIN, Reposer, retarget
+from genkit.person.warp.reposing import MARGIN, Reposer, retarget, shows_cut_legs
 from genkit.runtime import progress
 from genkit.runtime.errors import GenkitError, InputError
 from genkit.runtime.recipe import Picture, Recipe
@@ -77,6 +77,11 @@ class Warp:
         reposer = Reposer(figure)
         bodies = retarget(figure.body, asked, len({pose.canvas for pose in poses.each}) == 1)
         self._require_none([problem for body in bodies for problem in reposer.problems(body)])
+        if any(shows_cut_legs(photo, figure.body, body) for body in bodies):
+            progress.notice(
+                f"{photo.name} cuts off the feet, and this pose lifts a leg's end into view. "
+                "Use a photo that shows the feet."
+            )
         with progress.task("Posing", len(bodies)) as advance:
             for canvas, body, wanted in zip(reposer.frames(bodies), bodies, asked, strict=True):
                 z = np.where(body.shown | wanted.shown, body.joints, complex(np.nan, np.nan))

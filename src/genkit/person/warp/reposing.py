@@ -9,6 +9,7 @@ import numpy as np
 from genkit.person import parses
 from genkit.person.keypoints import Joint
 from genkit.person.parses import Label, Parse
+from genkit.person.photos import Photo
 from genkit.person.warp import checks, masks
 from genkit.person.warp.body import ANKLE, ARM, LEG, WRIST, Body, bare_limb
 from genkit.person.warp.canvas import Canvas, Piece, Texture, inpaint
@@ -18,6 +19,7 @@ from genkit.person.warp.masks import Coords, Field, Mask, Window, as_coords, ram
 from genkit.person.warp.skin import Skin
 
 MARGIN = 1.6  # torso lengths around a person that their limbs can reach
+_LIFTED = 0.05  # torso lengths
 _STILL = 0.12  # torso lengths that a limb may move and still count as where it was
 _RIM = 0.02
 _ANKLES, _KNEES = [Joint.R_ANKLE, Joint.L_ANKLE], [Joint.R_KNEE, Joint.L_KNEE]
@@ -229,6 +231,13 @@ def retarget(own: Body, asked: Sequence[Body], same_clip: bool = False) -> list[
             ground = np.array([ground_of(body) for body in asked]) / unit
             shifts += 1j * np.clip(ground - np.median(ground), -_MAX_SHIFT, 0)
     return [_posed(own, body, shift * own.unit) for body, shift in zip(asked, shifts, strict=True)]
+
+
+def shows_cut_legs(photo: Photo, own: Body, posed: Body) -> bool:
+    """Whether the photo's bottom edge cuts the person, and an ankle rises from there."""
+    assert photo.parse is not None
+    rises = (own.joints[_ANKLES] - posed.joints[_ANKLES]).imag / own.unit
+    return bool(photo.parse[-1].any() and rises.max() > _LIFTED)
 
 
 def stands(body: Body) -> bool:
