@@ -1,12 +1,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from diffusers.models.attention import FeedForward
 from diffusers.models.attention_processor import AttnProcessor2_0
 from diffusers.models.upsampling import Upsample2D
 
 from genkit.diffusion import speed
+from genkit.diffusion.tiled_attention import TiledSelfAttention, tiled_attention
 from genkit.runtime.device import Precision, choose
 from tests.conftest import genkit
+
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 
 
 def test_sharing_the_first_blocks_runs_them_once_and_changes_nothing(mini):
@@ -26,19 +30,39 @@ def test_sharing_the_first_blocks_runs_them_once_and_changes_nothing(mini):
     assert seen == [1, 2] and not shared[0].allclose(shared[1])
 
 
-def test_tiled_attention_is_attention(mini):
+@needs_onednn
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+@pytest.mark.parametrize("width", [8, 16])
+def test_tiled_attention_has_attentions_output_and_gradients(dtype, error, width):
     torch.manual_seed(0)
-    q, k, v = torch.randn(3, 2, 1500, 8)
-    torch.testing.assert_close(
-        speed.tiled_attention(q, k, v, 8**-0.5), F.scaled_dot_product_attention(q, k, v)
-    )
+    *inputs, d_output = (x.requires_grad_() for x in torch.randn(4, 2, 1500, width).to(dtype))
+    found = tiled_attention(*inputs, width**-0.5)
+    wanted = F.scaled_dot_product_attention(*(x.float() for x in inputs)).to(dtype)
+    both = ((y, *torch.autograd.grad(y, inputs, d_output)) for y in (found, wanted))
+    for ours, theirs in zip(*both, strict=True):
+        assert (ours - theirs).float().norm() < error * theirs.float().norm()
+
+
+@needs_onednn
+def test_a_layer_with_tiled_attention_keeps_its_output(mini):
+    torch.manual_seed(0)
     layer = next(module for name, module in mini.unet.named_modules() if name.endswith("attn1"))
     x = torch.randn(2, 1030, layer.query_dim)
-    with torch.no_grad():
-        found = speed._TiledSelfAttention()(
-            layer, x, encoder_hidden_states=None, attention_mask=None
-        )
-        torch.testing.assert_close(found, AttnProcessor2_0()(layer, x), atol=1e-4, rtol=1e-4)
+    found = TiledSelfAttention()(layer, x, encoder_hidden_states=None, attention_mask=None)
+    torch.testing.assert_close(found, AttnProcessor2_0()(layer, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("positions", "is_tiled"), [(100, False), (33_001, True)])
+def test_a_feed_forward_layer_keeps_its_output_and_its_gradient(positions, is_tiled):
+    torch.manual_seed(0)
+    layer, calls = FeedForward(16), []
+    x = torch.randn(2, positions, 16, requires_grad=True)
+    wanted = layer(x)
+    layer.net[0].register_forward_hook(lambda *call: calls.append(len(call)))
+    found = speed.tuned(layer, choose("cpu", Precision.FP32))(x)
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (found, wanted)))
+    assert is_tiled == (len(calls) > 1)
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from diffusers.models.attention import FeedForward
-from diffusers.models.attention_processor import AttnProcessor2_0
 from diffusers.models.resnet import ResnetBlock2D
 from diffusers.models.upsampling import Upsample2D
 from torch import Tensor, nn
 
+from genkit.diffusion.tiled_attention import TiledSelfAttention
 from genkit.runtime.device import Hardware
 
-_LONG, _TILE = 1024, 2**20  # positions, and scores
-_LANES = 16  # a product whose width is no multiple of this takes twice as long
+_LARGE, _ROWS = 2**20, 512  # a feed-forward layer's inputs, and a tile of them for each thread
 _WIDE = 256  # channels
 _MOST_SHAPES = 256  # one function serves every block, at each of its widths and sizes
 
@@ -46,26 +45,12 @@ def rows_shared(network: Any, rows: int) -> Iterator[None]:
         yield
 
 
-def tiled_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """softmax(scale·QKᵀ)·V for (heads, positions, width), a cache-sized block of rows at a time."""
-    rows = max(_TILE // key.shape[1], 1)
-    width = value.shape[-1]
-    heads = zip(query * scale, key.mT.contiguous(), F.pad(value, (0, -width % _LANES)), strict=True)
-    tiles = [(some @ k).softmax(-1) @ v for q, k, v in heads for some in q.split(rows)]
-    return torch.cat(tiles)[:, :width].view_as(query)
-
-
-class _TiledSelfAttention(AttnProcessor2_0):  # type: ignore[misc]
-    def __call__(self, layer: Any, x: Tensor, **more: Any) -> Any:
-        if torch.is_grad_enabled() or x.shape[1] < _LONG:  # a gradient would keep every tile
-            return super().__call__(layer, x, **more)
-        projections = (
-            layer.head_to_batch_dim(to(x)) for to in (layer.to_q, layer.to_k, layer.to_v)
-        )
-        query, key, value = projections
-        return layer.to_out[0](
-            layer.batch_to_head_dim(tiled_attention(query, key, value, layer.scale))
-        )
+def _feed_forward(layer: Any, x: Tensor) -> Any:
+    """Its hidden layer is eight times as wide as `x`, and a tile of it stays in the cache."""
+    if x.numel() <= _LARGE:
+        return FeedForward.forward(layer, x)
+    tiles = x.flatten(0, 1).split(_ROWS * torch.get_num_threads())
+    return torch.cat([FeedForward.forward(layer, tile) for tile in tiles]).view_as(x)
 
 
 def upsampled_convolution(x: Tensor, conv: nn.Conv2d) -> Tensor:
@@ -90,9 +75,11 @@ def tuned(network: Any, hardware: Hardware, compiled: bool = False) -> Any:
     for name, module in network.named_modules():
         if on_cpu and isinstance(module, Upsample2D) and module.channels >= _WIDE:
             module.forward = partial(_upsample, module)
+        if on_cpu and isinstance(module, FeedForward) and not compiled:
+            module.forward = partial(_feed_forward, module)
         tiles = name.endswith(("attn1", "fuser.attn")) and hardware.tiles_attention
         if tiles and not (module.is_cross_attention or network.config.upcast_attention):
-            module.set_processor(_TiledSelfAttention())
+            module.set_processor(TiledSelfAttention())
     if compiled:
         _compile_blocks(network)
     return network
