@@ -13,8 +13,10 @@ import pytest
 import qrcode
 import torch
 from safetensors.torch import save_file
+from typer.testing import CliRunner
 
 from docs.reference import reference
+from genkit.cli.app import make_app
 from genkit.runtime.models import BUILT_IN
 from tests.conftest import genkit, genkit_process
 from tests.random_models import snapshot
@@ -63,6 +65,37 @@ def test_an_unreachable_hub_is_an_error_that_offers_the_miniature_and_a_cache_st
             genkit_process("inspect", "some/model", "--json", **hub).record["kind"]
             == "Stable Diffusion"
         )
+
+
+_EXITS_AFTER_A_LIBRARY = """
+import atexit, sys
+from genkit.cli import app
+class Library:
+    def __del__(self, write=sys.stdout.write):
+        write("freed")
+def command(prog_name):
+    app.library = Library()
+    atexit.register(print, "cleaned up", end="")
+    sys.exit(3)
+app.make_app = lambda words: command
+app.main()
+"""
+
+
+def test_the_command_runs_exit_handlers_and_keeps_its_status_but_frees_nothing():
+    done = subprocess.run([sys.executable, "-c", _EXITS_AFTER_A_LIBRARY], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (3, b"cleaned up", b"")
+
+
+@pytest.mark.parametrize("command", [[], ["scan"], ["tryon"], ["tryon", "run"]], ids=str)
+def test_help_shows_no_flag_as_taking_a_value(command):
+    shown = CliRunner().invoke(make_app(), [*command, "--help"]).output
+    assert "--help" in shown and "bool" not in shown.lower()
+
+
+def test_a_missing_verb_is_named():
+    done = CliRunner().invoke(make_app(), ["tryon", "me.jpg", "--top", "shirt.jpg"])
+    assert done.exit_code == 2 and "tryon run" in done.output
 
 
 def test_a_traceback_needs_debug(monkeypatch):

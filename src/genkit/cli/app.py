@@ -7,11 +7,13 @@ import os
 import signal
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from genkit import __version__
+from genkit.cli.usage import Command, Group
 from genkit.jobs.commands import COMMANDS
 from genkit.runtime.memory import prefer_huge_pages
 
@@ -53,6 +55,7 @@ _PANELS = {
 def make_app(words: Collection[str] | None = None) -> typer.Typer:
     """Given the `words` of a command line, only the commands among them get their options."""
     app = typer.Typer(
+        cls=Group,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -73,12 +76,12 @@ def _add(app: typer.Typer, shown: dict[str, Any]) -> None:
 
     if kind := COMMANDS.get(shown["name"]):
         settings = {"ignore_unknown_options": kind.passes_on}
-        app.command(context_settings=settings, **shown)(command(kind))
+        app.command(cls=Command, context_settings=settings, **shown)(command(kind))
         return
-    group = typer.Typer(no_args_is_help=True, help=shown["short_help"])
+    group = typer.Typer(cls=Group, no_args_is_help=True, help=shown["short_help"])
     for name, _, verb in (name.partition(" ") for name in COMMANDS):
         if name == shown["name"]:
-            group.command(verb)(command(COMMANDS[f"{name} {verb}"]))
+            group.command(verb, cls=Command)(command(COMMANDS[f"{name} {verb}"]))
     app.add_typer(group, **shown)
 
 
@@ -103,7 +106,21 @@ def _command_in(arguments: list[str]) -> list[str]:
     return [word for word in arguments if not word.startswith("-")][:1]
 
 
+def _leave(status: list[int]) -> None:
+    """Python would spend a second and a half freeing torch and diffusers as it exits.
+
+    `gc.freeze` saves that too, but triton then prints its frozen objects as leaks.
+    """
+    if status:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(status[0])
+
+
 def main() -> None:
+    status: list[int] = []
+    atexit.register(_leave, status)  # first, so that the libraries' own handlers run before it
     # `kill` and a closed terminal should clean up as Ctrl-C does, unless nohup said to ignore it.
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
@@ -112,7 +129,11 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     prefer_huge_pages()
     gc.set_threshold(100_000)  # importing torch and diffusers makes millions of lasting objects
-    atexit.register(gc.freeze)  # or Python spends a second and a half collecting them as it exits
     # The shell's completion passes its words in the environment.
     completes = "_GENKIT_COMPLETE" in os.environ
-    make_app(None if completes else _command_in(sys.argv[1:]))(prog_name="genkit")
+    try:
+        make_app(None if completes else _command_in(sys.argv[1:]))(prog_name="genkit")
+    except SystemExit as stop:
+        if isinstance(stop.code, int):
+            status.append(stop.code)
+        raise
