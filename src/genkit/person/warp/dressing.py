@@ -94,6 +94,8 @@ class _OutfitCompositor:
         for n, layer in enumerate(self.layers):
             if layer == Layer(Part.TOP) and (hem := self._hem(n)) and self._bottom_over(n):
                 removed |= self._own([Part.TOP]) & (wearer.w.imag > hem) & ~wearer.in_front
+            if layer.part is Part.HAIR and layer.donor:
+                removed &= ~hair.beard(wearer)
         return removed
 
     def _inside_sleeves(self) -> Mask:
@@ -141,7 +143,8 @@ class _OutfitCompositor:
             sleeves = [one.sleeves[side] for one in worn if one.sleeves]
             pieces += self.bare.arm(side, sleeves, top_donor, self._in_jacket(side))
         pieces += [piece for one in worn for piece in one.sleeves]
-        pieces += [piece for one in worn if one.layer.part is Part.HAIR for piece in one.body]
+        on_head = [piece for one in worn if one.layer.part is Part.HAIR for piece in one.body]
+        pieces += on_head
         shown = dict(zip(pieces, canvas.visibility(pieces), strict=True))
         area = wearer.crop.unit**2
         self.problems += checks.nothing_exposed(wearer.name, [shown[p] for p in private], area)
@@ -150,7 +153,7 @@ class _OutfitCompositor:
                 found = [(piece, shown[piece]) for piece in (*one.body, *one.sleeves)]
                 self.problems += checks.garment_shows(one.layer, wearer.name, found, area)
         covered = sum(shown[piece] for one in worn for piece in (*one.body, *one.sleeves)) > 0.5
-        fringe = sum(shown[p] for p in pieces if p.label is Label.HAIR) > 0.02
+        fringe = sum(shown[piece] for piece in on_head) > 0.02
         drawn = Canvas(wearer.crop, wearer.labels)
         drawn.inpaint_background(self.erased, pieces)
         drawn.composite(pieces, (wearer.labels > 0) & ~self.erased & ~self.front & ~wearer.in_front)

@@ -188,6 +188,8 @@ class ParsedPerson:
             reach, shown = _reach(chart, cloth, own_skin, WRIST), self.body.shown[joint + 1]
             tube = np.abs(w.real) < _sleeve_radius(chart, self.silhouette & ~self.carried, w)
             sleeve = cloth & near & ((tube & shown) | beside) & (w.imag < reach + 0.04)
+            if shown:  # a sheer or slashed sleeve goes on below the skin that shows through it
+                sleeve |= cloth & near & tube & _between_skin(chart, own_skin, w)
             arms.append(Limb(chart, w, sleeve | own_skin, own_skin, reach, bool(shown), False))
         return arms
 
@@ -259,6 +261,15 @@ def _reach(chart: LimbChart, cloth: Mask, uncovered: Mask, last: float) -> float
     bare = ramp(widths[1], 0.03, 0.08)
     score = np.cumsum(ramp(widths[0], 0, 0.08) * (1 - bare) - 2 * bare + 0.01)
     return float(chart.rows[score[chart.rows < last + 0.1].argmax()])
+
+
+def _between_skin(chart: LimbChart, skin: Mask, w: Coords) -> Mask:
+    """The rows of an arm that show no skin, though the hand beyond them does."""
+    bare = chart.unwrap(skin).sum(axis=1) * STEP > 0.04
+    if not bare[chart.rows > WRIST].any():
+        return np.zeros_like(skin)
+    covered = ~bare & (chart.rows < chart.rows[bare].max())
+    return np.asarray(np.interp(w.imag, chart.rows, smoothed(1.0 * covered, 0.02)) > 0.2)
 
 
 def _sleeve_radius(chart: LimbChart, silhouette: Mask, w: Coords) -> Field:

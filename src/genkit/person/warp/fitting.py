@@ -19,6 +19,7 @@ from genkit.person.warp.masks import Coords, Field, Mask, Window, as_coords, ram
 _MIN_WIDTH, _MAX_WIDTH = 0.88, 1.2
 _MAX_STRETCH = 1.25
 _FULL_LENGTH = 0.14  # a cuff this near the wrist or ankle is meant to be at it
+_THIGH = np.array([0.25])  # v on a leg, just below the crotch
 _CHEST = 0.15  # v above which nothing is stretched
 
 
@@ -144,6 +145,8 @@ class GarmentWarp:
                 masks.lerp(a, b, ramp(bare.rows, 0.9, 1.2))
                 for a, b in zip(edges, draped, strict=True)
             ]
+        if garment.crop is not wearer.crop and garment.part is Part.BOTTOM and garment.tubes:
+            edges = self._tapered_to_legs(edges)
         if self.jacket_hem is not None:
             rows = np.minimum(bare.rows, self.jacket_hem - 0.1)
             free = 0.45 * (bare.rows - rows) - 0.01
@@ -152,6 +155,17 @@ class GarmentWarp:
                 for a, b in zip(edges, (-old.low, old.high), strict=True)
             ]
         return Outline(bare.rows, -edges[0], edges[1])
+
+    def _tapered_to_legs(self, edges: list[Field]) -> list[Field]:
+        """The hips of trousers lead into their legs, however an old skirt flared."""
+        trunk, bare, tapered = self.wearer.body.trunk, self.wearer.body.bare_trunk(), []
+        for side, (edge, limb) in enumerate(zip(edges, self.wearer.legs, strict=True)):
+            outline = self._tube_outline(limb, self._cloth_for(side))
+            thigh = as_coords(outline.at(outline.high, _THIGH), _THIGH)
+            outer = trunk.to_uv(limb.chart.to_xy(thigh))[0]
+            widest = limb.chart.side * outer.real + 0.2 * np.abs(outer.imag - trunk.rows)
+            tapered.append(np.minimum(edge, np.maximum(widest, bare.radius)))
+        return tapered
 
     def _trunk_coords(self, outline: Outline) -> Coords:
         """In the garment's chart: by the shoulders at the top, and by the outline lower down."""
@@ -170,8 +184,7 @@ class GarmentWarp:
     def tube(self, side: int) -> Piece:
         wearer, garment = self.wearer, self.garment
         limb = (wearer.legs if garment.part is Part.BOTTOM else wearer.arms)[side]
-        tube, other = garment.tubes[side], garment.tubes[1 - side]
-        tube = other if tube.seen < 0.6 * other.seen else tube
+        tube = self._cloth_for(side)
         end = tube.end + tube.drop
         if end > limb.last - _FULL_LENGTH:
             old = limb.reach if limb.reach > limb.last - _FULL_LENGTH else limb.last - 0.03
@@ -191,6 +204,10 @@ class GarmentWarp:
         shade = masks.placed(self._shade(outline.across(w, 0.05), at), at, shape, 1)
         return Piece(alpha, garment.label, texture, shade, limb_shadow(limb))
 
+    def _cloth_for(self, side: int) -> LimbCloth:
+        tube, other = self.garment.tubes[side], self.garment.tubes[1 - side]
+        return other if tube.seen < 0.6 * other.seen else tube
+
     def _tube_outline(self, limb: Limb, tube: LimbCloth) -> Outline:
         wearer, bare = self.wearer, bare_limb(limb.leg)
         old = wearer.limb_outline(limb, limb.mask)
@@ -200,7 +217,10 @@ class GarmentWarp:
             ease = np.interp(bare.rows, (0.05, 0.4, 0.55, 0.95), (0.015, 0.06, 0.06, 0.025))
             own = np.minimum(own, bare.radius + ease)
         least = np.maximum(_MIN_WIDTH * own, np.minimum(bare.radius + 0.015, old.radius))
-        outline = old.clamp_radius(least, np.maximum(_MAX_WIDTH * own + 0.01, least)).widened(0.005)
+        most = np.maximum(_MAX_WIDTH * own + 0.01, least)
+        if limb.leg and tube.end > limb.reach + 0.2:  # old shorts' hem would show as a step
+            most = masks.lerp(most, least, ramp(bare.rows, 0.15, max(limb.reach, 0.45)))
+        outline = old.clamp_radius(least, most).widened(0.005)
         covered = limb.mask & (self.beneath | wearer.mask_of(*parses.SKIN, Label.SOCKS))
         inner = wearer.limb_outline(limb, covered, 0).clamp_radius(0 * own, bare.radius + 0.08)
         return _around(outline, inner, limb.chart.unwrap(covered))

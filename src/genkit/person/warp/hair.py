@@ -7,7 +7,7 @@ from genkit.person.parses import Label
 from genkit.person.warp import masks
 from genkit.person.warp.canvas import Piece, Texture
 from genkit.person.warp.figure import ParsedPerson
-from genkit.person.warp.masks import Coords, Mask, ramp
+from genkit.person.warp.masks import Coords, Field, Mask, ramp
 from genkit.person.warp.skin import Skin
 from genkit.runtime.errors import InputError
 
@@ -35,21 +35,48 @@ def _turn(figure: ParsedPerson) -> float:
     return float(np.nan_to_num(((figure.body.joints[Joint.NOSE] - middle) / step).real))
 
 
+def _about_head(figure: ParsedPerson) -> Coords:
+    """Each pixel's place, in torso lengths from between the eyes."""
+    middle, step = _head(figure)
+    return np.asarray((figure.z - middle) / step, "c8")
+
+
+def beard(figure: ParsedPerson) -> Mask:
+    """Parsers call it hair, but it stays with its face."""
+    w, hair = _about_head(figure), figure.mask_of(Label.HAIR)
+    chin = (np.abs(w.real) < 0.05) & (np.abs(w.imag - 0.24) < 0.07)
+    jaw = (np.abs(w.real) < 0.16) & (np.abs(w.imag - 0.27) < 0.22)
+    return np.asarray(hair & jaw & ((hair & chin).sum() > 0.3 * chin.sum()))
+
+
+def _hairline(wearer: ParsedPerson, w: Coords) -> Field:
+    """How much of the face is the old hair's edge, or its shadow on plain skin."""
+    unit, old = wearer.crop.unit, wearer.mask_of(Label.HAIR) & ~beard(wearer)
+    distance, (_, step) = masks.distance_from(old) / unit, _head(wearer)
+    eyes = [(wearer.z - eye) / step for eye in wearer.body.joints[_EYES]]
+    eye, brow = (np.minimum(*(np.abs(one + 1j * up) for one in eyes)) for up in (0, 0.02))
+    nose_and_mouth = masks.hypot(w.real - _turn(wearer), w.imag - w.imag.clip(0.03, 0.15))
+    plain = ramp(brow, 0.04, 0.055) * ramp(nose_and_mouth, 0.05, 0.07)
+    between_ears = ramp(np.abs(w.real), 0.155, 0.13)
+    shadow = ramp(distance, 0.045, 0.015) * plain * between_ears
+    edge = ramp(distance, 0.02, 0.01) * ramp(eye, 0.018, 0.028)
+    return np.asarray(np.maximum(shadow, edge) * (wearer.face & ~wearer.mask_of(Label.SUNGLASSES)))
+
+
 def pieces(donor: ParsedPerson, wearer: ParsedPerson, skin: Skin) -> tuple[Piece, Piece]:
     """The scalp and ears that the old hair hid, and the new hair."""
-    (middle, step), (their_middle, their_step) = _head(wearer), _head(donor)
-    w, px = np.asarray((wearer.z - middle) / step, "c8"), donor.crop.px
+    their_middle, their_step = _head(donor)
+    w, theirs, px = _about_head(wearer), _about_head(donor), donor.crop.px
     mirrored = _turn(donor) * _turn(wearer) < -0.0006  # they look opposite ways
     coords: Coords = their_middle + their_step * (-w.conj() if mirrored else w)
-    hair = donor.mask_of(Label.HAIR)
-    theirs = (donor.z - their_middle) / their_step
+    hair = donor.mask_of(Label.HAIR) & ~beard(donor)
     crown = donor.mask_of(Label.HAT) & (np.abs(theirs + 0.05j) < 0.23)
     # Between the hair and a narrower face there is more hair.
     behind = masks.dilate(hair, px(0.05)) & donor.face & (np.abs(theirs.real) > 0.11)
     own = wearer.face & (w.imag > -0.02) & (np.abs(w.real) < 0.125)
     alpha = masks.remap(masks.blur(hair | crown, px(0.01)), coords)
     alpha = np.maximum(ramp(alpha, 0.3, 0.9), masks.remap(behind, coords) * ~wearer.face)
-    alpha *= 1 - masks.blur(own | wearer.mask_of(Label.HAT, Label.SUNGLASSES), 1)
+    alpha *= 1 - masks.blur(own | beard(wearer) | wearer.mask_of(Label.HAT, Label.SUNGLASSES), 1)
     known: Mask = masks.erode(hair, px(0.006))
     new = Piece(alpha, Label.HAIR, Texture(donor.crop, coords, known), shadow=1)
-    return skin.head(w), new
+    return skin.head(w, _hairline(wearer, w)), new

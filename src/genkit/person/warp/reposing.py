@@ -98,7 +98,9 @@ class Reposer:
         inside = (outline.smoothed(0.05).depth(w) > 0) & (w.imag > -0.03) & (w.imag < WRIST)
         cap = (np.abs(w) < 0.13) & figure.mask_of(*parses.UPPER_GARMENTS, *parses.SKIN)
         shown = (arm.mask & (outline.depth(w) > -0.04) | arm.skin | cap) & ~figure.face
-        cutout = self._cut(shown, inside)
+        hidden = inside & ~shown
+        is_sleeve = (hidden & (w.imag < arm.reach)).sum() > 0.5 * hidden.sum()
+        cutout = self._cut(shown, inside, ~arm.skin if is_sleeve else True)
         cutout = replace(
             cutout, outline=outline.smoothed(0.05).widened(0.01 + ramp(bare.rows, 0.95, 1.5) / 4)
         )
@@ -128,7 +130,7 @@ class Reposer:
         outline = figure.trunk_outline(figure.silhouette & ~self._held[0] & ~self._held[1])
         depth = outline.smoothed(0.05).depth(figure.w)
         stray = masks.dilate(moving, px(0.07)) & (depth < 0) & (figure.w.imag > 0.05)
-        stays = figure.mask_of(Label.HAIR, Label.SCARF) | figure.face
+        stays = figure.mask_of(Label.HAIR, Label.SCARF, Label.BAG) | figure.face
         shown = (figure.labels > 0) & ~moving & ~legs & (~stray | stays)
         shown = masks.opening(shown, px(0.008))
         skirt = figure.w.imag[shown & (np.abs(figure.w.real) < 0.3)]

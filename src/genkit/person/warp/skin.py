@@ -54,7 +54,7 @@ class Skin:
         if donor and top and isinstance(top.paint, Texture):
             bare_skin = donor.mask_of(*parses.SKIN) & ~donor.face & ~donor.in_front
             relief = _borrowed(relief, donor, bare_skin, top.paint.coords)
-        alpha = np.maximum(chest * shoulders, neck)
+        alpha = np.maximum(chest * shoulders, neck) * self._room
         return self._piece(
             alpha, Label.FACE, relief, self._real & ~figure.face & ~figure.in_front, 0.05
         )
@@ -86,20 +86,19 @@ class Skin:
             bare_skin = arm.skin & (arm.w.imag < WRIST - 0.15)  # above any watch
             relief = _borrowed(relief, donor, bare_skin, arm.chart.to_xy(as_coords(u, v)))
         relief = masks.placed(relief, limb.window, alpha.shape)
-        return self._piece(alpha, label, relief, self._real & limb.skin)
+        return self._piece(alpha * self._room, label, relief, self._real & limb.skin)
 
     def shaded_as(self, donor: ParsedPerson, skin: Mask, coords: Coords) -> Field:
         relief = _borrowed(np.zeros(coords.shape, np.float32), donor, skin, coords)
         return self._lit(1.3 * relief - 0.06)
 
-    def head(self, w: Coords) -> Piece:
-        """`w` is in torso lengths from between the eyes."""
-        across = w.real / 0.145
+    def head(self, w: Coords, hairline: Field) -> Piece:
+        """`w` is in torso lengths from between the eyes. It fades into the face by `hairline`."""
+        figure, across = self._figure, w.real / 0.145
         depth = 0.145 * (1 - np.hypot(across, (w.imag - 0.01) / 0.215))
-        relief, real = 0.5 * light.roundness(across), self._real & self._figure.face
-        return self._piece(
-            self._figure.crop.edge(depth), Label.FACE, relief, real & (w.imag < -0.03)
-        )
+        alpha = np.maximum(figure.crop.edge(depth) * self._room, hairline)
+        real = self._real & figure.face & (hairline < 0.7) & ~figure.mask_of(Label.SUNGLASSES)
+        return self._piece(alpha, Label.FACE, 0.5 * light.roundness(across), real)
 
     def hand(self, w: Coords, label: Label) -> Piece:
         """A plain one, for an arm that has come out of a pocket."""
@@ -144,7 +143,7 @@ class Skin:
         self, alpha: Field, label: Label, relief: Field, real: Mask, reach: float = 0.15
     ) -> Piece:
         """Near real skin it takes that skin's brightness, and right beside it its colour too."""
-        crop, alpha = self._figure.crop, alpha * self._room
+        crop = self._figure.crop
         at = masks.window_of((alpha > 0) | real, round(crop.px(2 * reach)) + 2)
         colours, real = self._lit((relief + 0.6 * self._light)[at]), real[at]
         if real.any():
