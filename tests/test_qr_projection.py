@@ -134,6 +134,14 @@ def test_a_logo_stays_clean_and_lends_its_colour():
     assert Logo.of(photo()) is None
 
 
+def test_the_inside_of_a_letter_is_part_of_its_logo():
+    picture = Image.new("RGB", (768, 768), "white")
+    ImageDraw.Draw(picture).rectangle((60, 284, 560, 484), "#d62828")
+    ImageDraw.Draw(picture).arc((580, 314, 720, 454), 30, 330, "#003049", 30)
+    figure = Logo.of(picture).figure
+    assert figure[384 // 3, 650 // 3] and not figure[200 // 3].any()
+
+
 def test_a_wide_logo_is_shrunk_and_not_cropped():
     wide = Image.new("RGB", (1500, 500), "#f4efe1")
     ImageDraw.Draw(wide).ellipse((10, 10, 490, 490), "#d62828")

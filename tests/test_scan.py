@@ -9,7 +9,7 @@ import qrcode
 from PIL import Image
 from qrcode import util
 
-from genkit.qr import decoders, scanning, symbol
+from genkit.qr import decoder_models, decoders, scanning, symbol
 from genkit.qr.structure import Level
 from tests.conftest import genkit
 
@@ -141,3 +141,9 @@ def test_the_search_through_frames_is_bounded():
     frames[0].save("long.tif", save_all=True, append_images=frames[1:])
     run = genkit("scan", "long.tif")
     assert run.code == 1 and "first 100 frames" in run.err
+
+
+def test_a_code_that_names_its_character_set_gets_no_warning_from_opencv(capfd):
+    picture = code("menü".encode(), f"0111{26:08b}").convert("L")
+    assert decoder_models.opencv(np.asarray(picture), []) == []
+    assert capfd.readouterr() == ("", "")

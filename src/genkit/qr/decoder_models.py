@@ -88,6 +88,7 @@ def _sampled(grey: Levels, to_picture: Floats, points: Floats) -> Floats:
 
 def opencv(grey: Levels, found: list[Read]) -> list[Read]:
     """The real one. It counts whole modules, and gives text alone."""
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # it warns of every ECI code
     try:
         text = cv2.QRCodeDetector().detectAndDecode(grey)[0]
     except (cv2.error, UnicodeDecodeError):  # on some pictures that it cannot read

@@ -23,6 +23,7 @@ _LIGHTEST_INK = 0.25
 _EDGE_STEP = 24  # levels
 _CUT_SHARE = 0.1  # of an edge
 _WORDMARK = 2.5  # times as wide as it is high
+_BAY = 0.12  # of an emblem's length: a narrower gap is part of it
 _STROKE = 7  # pixels: a drawing's lines are thinner
 
 
@@ -78,9 +79,21 @@ class Logo:
     @cached_property
     def figure(self) -> Bits:
         """All that is not background, with what it encloses."""
-        _, regions = cv2.connectedComponents(np.pad(~self._painted, 1, constant_values=1).view("B"))
+        painted = self._with_bays if self.is_emblem else self._painted
+        _, regions = cv2.connectedComponents(np.pad(~painted, 1, constant_values=1).view("B"))
         figure: Bits = regions[1:-1, 1:-1] != regions[0, 0]
         return figure
+
+    @property
+    def _with_bays(self) -> Bits:
+        """A module inside a C, or between two letters, would read as part of the word."""
+        painted = self._painted.view(np.uint8)
+        extent = max(np.multiply(cv2.boundingRect(painted)[2:], self.picture_size))
+        radii = np.minimum(_BAY * extent / np.array(self.picture_size) // 2, _SIDE // 4).astype(int)
+        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radii + 1).tolist())
+        margin = int(radii.max()) + 1
+        closed = cv2.morphologyEx(np.pad(painted, margin), cv2.MORPH_CLOSE, disc)
+        return np.asarray(closed[margin:-margin, margin:-margin] > 0)
 
     @property
     def is_emblem(self) -> bool:
