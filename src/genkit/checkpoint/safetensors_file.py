@@ -32,7 +32,7 @@ def read(path: Path) -> tuple[dict[str, Weight], dict[str, str]]:
             )
         if size < _LENGTH_BYTES or length > MAX_HEADER_BYTES:
             raise InputError(
-                f"{path} is not a safetensors file. If it is meant to be a model, download it again."
+                f"{path} is not a safetensors file. If it should be a model, download it again."
             )
         start = _LENGTH_BYTES + length
         _require_whole(path, size, start)
