@@ -35,6 +35,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or triton reports its objects as leaked
+
+
 def fetched(name):
     """The model's folder, or a skip."""
     try:
