@@ -3,9 +3,12 @@
 import gc
 import re
 import statistics
+import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import torch
@@ -96,10 +99,16 @@ def qrart(work, low_memory=False):
     )
 
 
+BENCHMARKS = {"dualopt": dualopt, "qrart": qrart, "low-memory": partial(qrart, low_memory=True)}
+
 if __name__ == "__main__":
-    for benchmark in (dualopt, qrart, partial(qrart, low_memory=True)):
-        with tempfile.TemporaryDirectory() as scratch:
-            costs = benchmark(Path(scratch))
+    for chosen in sys.argv[1:] or BENCHMARKS:
+        # A process keeps memory that it has freed, which would count towards the next one's peak.
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            ProcessPoolExecutor(1, get_context("spawn")) as process,
+        ):
+            costs = process.submit(BENCHMARKS[chosen], Path(scratch)).result()
         row("Step", "Time", "Over the first", "Peak memory")
         for name, (seconds, peak) in costs.items():
             row(
