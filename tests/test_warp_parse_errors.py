@@ -95,3 +95,12 @@ def test_trousers_have_no_step_where_the_old_shorts_ended():
     painted("a", baggy & (wearer.parse == 0), BLUE, Label.PANTS)
     widths = where(dressed("--bottom", "b.png"), GREEN).sum(axis=1)
     assert widths[hem - 3] - widths[hem + 5] <= 8  # a pixel a row
+
+
+def test_the_frames_of_glasses_do_not_come_with_the_hair():
+    saved("a")
+    donor = saved("b", hair=garment(YELLOW, "curls"))
+    eyes = complex(*donor.points[[Joint.R_EYE, Joint.L_EYE]].mean(axis=0))
+    painted("b", near(eyes - 2j, 9), GREEN, Label.HAIR)
+    painted("b", near(eyes - 2j, 7), GREEN, Label.SUNGLASSES)
+    assert not where(dressed("--hair", "b.png"), GREEN).any()

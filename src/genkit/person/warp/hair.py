@@ -77,6 +77,7 @@ def pieces(donor: ParsedPerson, wearer: ParsedPerson, skin: Skin) -> tuple[Piece
     alpha = masks.remap(masks.blur(hair | crown, px(0.01)), coords)
     alpha = np.maximum(ramp(alpha, 0.3, 0.9), masks.remap(behind, coords) * ~wearer.face)
     alpha *= 1 - masks.blur(own | beard(wearer) | wearer.mask_of(Label.HAT, Label.SUNGLASSES), 1)
-    known: Mask = masks.erode(hair, px(0.006))
+    frames = masks.dilate(donor.mask_of(Label.SUNGLASSES), px(0.035))  # often parsed as hair
+    known: Mask = masks.erode(hair, px(0.006)) & ~frames
     new = Piece(alpha, Label.HAIR, Texture(donor.crop, coords, known), shadow=1)
     return skin.head(w, _hairline(wearer, w)), new
