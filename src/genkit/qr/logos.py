@@ -95,7 +95,7 @@ class Logo:
         closed = cv2.morphologyEx(np.pad(painted, margin), cv2.MORPH_CLOSE, disc)
         return np.asarray(closed[margin:-margin, margin:-margin] > 0)
 
-    @property
+    @cached_property
     def is_emblem(self) -> bool:
         """Solid shapes or lettering on a ground; not a line drawing, and not a page."""
         painted = self._painted.view(np.uint8)

@@ -153,13 +153,13 @@ class _OutfitCompositor:
                 found = [(piece, shown[piece]) for piece in (*one.body, *one.sleeves)]
                 self.problems += checks.garment_shows(one.layer, wearer.name, found, area)
         covered = sum(shown[piece] for one in worn for piece in (*one.body, *one.sleeves)) > 0.5
-        fringe = sum(shown[piece] for piece in on_head) > 0.02
+        new_hair_or_scalp = sum(shown[piece] for piece in on_head) > 0.02
         drawn = Canvas(wearer.crop, wearer.labels)
         drawn.inpaint_background(self.erased, pieces)
         drawn.composite(pieces, (wearer.labels > 0) & ~self.erased & ~self.front & ~wearer.in_front)
         own_hair = (wearer.parts == Part.HAIR) & ~self.erased & ~covered
         drawn.soften(masks.dilate(self.erased, 1) & ~masks.erode(self.erased, 1))
-        drawn.restore((self.front | own_hair) & ~np.asarray(fringe))
+        drawn.restore((self.front | own_hair) & ~np.asarray(new_hair_or_scalp))
         return drawn, self.problems
 
     def _warp_layer(self, n: int) -> _LayerPieces:

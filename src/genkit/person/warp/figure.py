@@ -269,7 +269,7 @@ def _between_skin(chart: LimbChart, skin: Mask, w: Coords) -> Mask:
     if not bare[chart.rows > WRIST].any():
         return np.zeros_like(skin)
     covered = ~bare & (chart.rows < chart.rows[bare].max())
-    return np.asarray(np.interp(w.imag, chart.rows, smoothed(1.0 * covered, 0.02)) > 0.2)
+    return np.asarray(bare_limb(False).at(smoothed(1.0 * covered, 0.02), w.imag) > 0.2)
 
 
 def _sleeve_radius(chart: LimbChart, silhouette: Mask, w: Coords) -> Field:

@@ -49,10 +49,9 @@ def beard(figure: ParsedPerson) -> Mask:
     return np.asarray(hair & jaw & ((hair & chin).sum() > 0.3 * chin.sum()))
 
 
-def _hairline(wearer: ParsedPerson, w: Coords) -> Field:
+def _hairline(wearer: ParsedPerson, w: Coords, old: Mask) -> Field:
     """How much of the face is the old hair's edge, or its shadow on plain skin."""
-    unit, old = wearer.crop.unit, wearer.mask_of(Label.HAIR) & ~beard(wearer)
-    distance, (_, step) = masks.distance_from(old) / unit, _head(wearer)
+    distance, (_, step) = masks.distance_from(old) / wearer.crop.unit, _head(wearer)
     eyes = [(wearer.z - eye) / step for eye in wearer.body.joints[_EYES]]
     eye, brow = (np.minimum(*(np.abs(one + 1j * up) for one in eyes)) for up in (0, 0.02))
     nose_and_mouth = masks.hypot(w.real - _turn(wearer), w.imag - w.imag.clip(0.03, 0.15))
@@ -76,8 +75,9 @@ def pieces(donor: ParsedPerson, wearer: ParsedPerson, skin: Skin) -> tuple[Piece
     own = wearer.face & (w.imag > -0.02) & (np.abs(w.real) < 0.125)
     alpha = masks.remap(masks.blur(hair | crown, px(0.01)), coords)
     alpha = np.maximum(ramp(alpha, 0.3, 0.9), masks.remap(behind, coords) * ~wearer.face)
-    alpha *= 1 - masks.blur(own | beard(wearer) | wearer.mask_of(Label.HAT, Label.SUNGLASSES), 1)
+    own_beard = beard(wearer)
+    alpha *= 1 - masks.blur(own | own_beard | wearer.mask_of(Label.HAT, Label.SUNGLASSES), 1)
     frames = masks.dilate(donor.mask_of(Label.SUNGLASSES), px(0.035))  # often parsed as hair
     known: Mask = masks.erode(hair, px(0.006)) & ~frames
     new = Piece(alpha, Label.HAIR, Texture(donor.crop, coords, known), shadow=1)
-    return skin.head(w, _hairline(wearer, w)), new
+    return skin.head(w, _hairline(wearer, w, wearer.mask_of(Label.HAIR) & ~own_beard)), new

@@ -130,7 +130,7 @@ class Reposer:
         outline = figure.trunk_outline(figure.silhouette & ~self._held[0] & ~self._held[1])
         depth = outline.smoothed(0.05).depth(figure.w)
         stray = masks.dilate(moving, px(0.07)) & (depth < 0) & (figure.w.imag > 0.05)
-        stays = figure.mask_of(Label.HAIR, Label.SCARF, Label.BAG) | figure.face
+        stays = figure.mask_of(Label.HAIR) | figure.carried | figure.face
         shown = (figure.labels > 0) & ~moving & ~legs & (~stray | stays)
         shown = masks.opening(shown, px(0.008))
         skirt = figure.w.imag[shown & (np.abs(figure.w.real) < 0.3)]
